@@ -1,0 +1,1 @@
+"""Built-in augmenters: `@augment.` in gin."""

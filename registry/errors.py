@@ -1,0 +1,30 @@
+"""The errors that users see."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_NAMES_LISTED = 40
+
+
+class Error(Exception):
+    """Base of every error that ginfeed raises for a mistake in a config or in data."""
+
+
+class ConfigError(Error):
+    """A gin file, binding or argument cannot work."""
+
+
+class DataError(Error):
+    """The data is missing, damaged, or not what the config expects."""
+
+
+def suggest(wrong: str, names: Iterable[str], plural: str) -> str:
+    """The end of a message about an unknown name: the nearest right one, or else all of them."""
+    by_lowercase = {name.lower(): name for name in sorted(names)}
+    if nearest := difflib.get_close_matches(wrong.lower(), by_lowercase, n=1):
+        return f"Did you mean '{by_lowercase[nearest[0]]}'?"
+    known = list(by_lowercase.values())
+    if not known:
+        return f"There are no {plural}."
+    more = ", ..." if len(known) > _MOST_NAMES_LISTED else ""
+    return f"The {plural} are: {', '.join(known[:_MOST_NAMES_LISTED])}{more}."

@@ -1,0 +1,1 @@
+"""Built-in label transforms: `@label.` in gin."""

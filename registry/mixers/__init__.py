@@ -1,0 +1,1 @@
+"""Built-in mixers: `@mix.` in gin."""

@@ -1,0 +1,64 @@
+"""The contract between a source of data and the engine."""
+
+import abc
+from collections.abc import Mapping, Sequence
+
+import tensorflow as tf
+
+from ginfeed.registry.fields import Example, Kind
+
+
+class Split(abc.ABC):
+    """One whole split, with random access. The engine does the slicing, ordering and sharding.
+
+    An example is read in two stages. `read` runs once a batch and should not fail. `fetch` then runs
+    on each row in parallel; it is the place for I/O, and if it fails, that row is a bad record.
+
+    An example's `image` is an encoded file (a string scalar) or uint8 pixels. Its `label` is an integer
+    scalar or, if there can be several, an integer vector of fixed length, padded with -1.
+    """
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def describe(self, index: int) -> str:
+        """Where an example comes from, for a person: its path, or its shard and record."""
+
+    @abc.abstractmethod
+    def read(self, indices: tf.Tensor) -> Example:
+        """Maps int64 [B] to a dict of tensors [B, ...]: the examples, or what `fetch` needs to get them."""
+
+    def fetch(self, row: Example) -> Example:
+        """Turns one row of `read` into the example."""
+        return row
+
+    @property
+    def kinds(self) -> Mapping[str, Kind]:
+        """The kind of each field whose name does not tell it."""
+        return {}
+
+
+class Source(abc.ABC):
+    """A data set: named splits that share one table of classes."""
+
+    @property
+    @abc.abstractmethod
+    def splits(self) -> Sequence[str]:
+        """The names of the splits."""
+
+    @abc.abstractmethod
+    def open(self, split: str, fields: Sequence[str]) -> Split:
+        """Opens one of `splits`. Its examples hold those of `fields` that the data has."""
+
+    @abc.abstractmethod
+    def identity(self) -> str:
+        """Text that changes when the data does, but not when it is copied or moved."""
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return None
+
+    @property
+    def num_classes(self) -> int | None:
+        return None if self.class_names is None else len(self.class_names)

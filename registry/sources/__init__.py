@@ -1,0 +1,1 @@
+"""Built-in sources: `SOURCE:LOCATION` in `data`."""

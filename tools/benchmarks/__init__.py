@@ -1,0 +1,1 @@
+"""Benchmarks: each compares ginfeed with something else in one interleaved run."""
