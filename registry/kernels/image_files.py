@@ -1,0 +1,187 @@
+"""Image files to RGB pixels, by their content. JPEG and PNG stay in graph; Pillow takes the rest."""
+
+import contextlib
+import functools
+import io
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageOps
+
+from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.kernels import exif
+from ginfeed.registry.kernels.byte_strings import after, contains, ends_with, first_bytes, length_of, part
+
+Dct = Literal["accurate", "fast"]
+Window = tuple[tf.Tensor | int, tf.Tensor | int, tf.Tensor | int, tf.Tensor | int]  # top, left, height, width
+
+MAX_PIXELS = 2**29 // 3  # 179 million: where TensorFlow's JPEG decoder and Pillow both stop
+# Only formats that Pillow decodes itself: for EPS it would run Ghostscript.
+PILLOW_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PPM", "TIFF", "WEBP")
+
+_EMPTY = "the file is empty"
+_TRUNCATED = "the file is truncated"
+_TOO_LARGE = f"the image has more than {MAX_PIXELS:,} pixels, the most that ginfeed reads"
+_UNKNOWN = f"the file is not an image in a format that ginfeed reads (PNG, {', '.join(PILLOW_FORMATS)})"
+
+_DCT_METHODS = {"accurate": "INTEGER_ACCURATE", "fast": "INTEGER_FAST"}
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+_JPEG_METADATA_MARKERS = [bytes([0xFF, kind]) for kind in (*range(0xE0, 0xF0), 0xFE)]
+_MOST_JPEG_SEGMENTS = 1024
+_EXIF_BYTES = 2**16  # the most that a JPEG segment holds, and how far into a PNG we look for it
+# libjpeg interpolates colour from neighbouring columns, and not at all in a strip under five wide.
+_MARGIN = 4
+
+
+class Opened(NamedTuple):
+    """A file whose size is known. Most JPEGs are not decoded yet, so that `read` can decode only a window."""
+
+    jpeg: tf.Tensor  # the file, if it can be decoded window by window, else b""
+    pixels: tf.Tensor  # uint8 [H, W, 3] if `jpeg` is empty, else an empty tensor
+    size: tf.Tensor  # int32 [2]: height and width of the picture as `read` gives it
+
+
+class _Survey(NamedTuple):
+    """What a file's header says about how to decode it."""
+
+    way: tf.Tensor | int
+    size: tf.Tensor | list[int]
+    exif: tf.Tensor | bytes
+
+
+_BY_WINDOW, _WHOLE, _BY_PILLOW = range(3)
+
+
+def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
+    """Fails, saying why, if the file is empty, truncated, too large or no image."""
+    return _opener(dct, apply_exif)(data)
+
+
+def read(opened: Opened, window: Window | None, *, dct: Dct) -> tf.Tensor:
+    """The picture, or exactly the pixels that a window inside it has."""
+    is_decoded = opened.jpeg == b""
+    if window is None:
+        return tf.cond(is_decoded, lambda: opened.pixels, lambda: _decode(opened.jpeg, dct))
+    top, left, height, width = window
+
+    def decode_window() -> tf.Tensor:
+        first = tf.maximum(left - _MARGIN, 0)
+        end = tf.minimum(left + width + _MARGIN, opened.size[1])
+        wider = [top, first, height, end - first]
+        pixels = tf.io.decode_and_crop_jpeg(opened.jpeg, wider, channels=3, dct_method=_DCT_METHODS[dct])
+        return tf.slice(pixels, [0, left - first, 0], [height, width, 3])
+
+    return tf.cond(is_decoded, lambda: tf.slice(opened.pixels, [top, left, 0], [height, width, 3]), decode_window)
+
+
+def to_rgb(pixels: tf.Tensor) -> tf.Tensor:
+    """[H, W, 3] from grey or RGB pixels, dropping alpha."""
+    if pixels.shape.rank == 2:
+        pixels = pixels[:, :, None]
+    if pixels.shape.rank != 3 or pixels.shape[2] not in (1, 2, 3, 4):
+        raise ConfigError(f"An image must be [H, W] or [H, W, C] with C from 1 to 4, not {pixels.shape}.")
+    if pixels.shape[2] < 3:
+        return tf.tile(pixels[:, :, :1], [1, 1, 3])
+    return pixels if pixels.shape[2] == 3 else pixels[:, :, :3]
+
+
+@functools.cache
+def _opener(dct: Dct, apply_exif: bool) -> Callable[[tf.Tensor], Opened]:
+    """Traced once a process, however many pipelines and fields use it."""
+    opener = functools.partial(_open, dct=dct, apply_exif=apply_exif)
+    return tf.function(opener, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+
+
+def _open(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
+    def survey_other() -> _Survey:
+        is_png = part(data, 0, len(_PNG_START)) == _PNG_START
+        return tf.cond(is_png, lambda: _survey_png(data, apply_exif), lambda: _Survey(_BY_PILLOW, [0, 0], b""))
+
+    is_jpeg = part(data, 0, len(_JPEG_START)) == _JPEG_START
+    way, size, block = tf.cond(is_jpeg, lambda: _survey_jpeg(data), survey_other)
+    if apply_exif:
+        orientation = tf.cond(block == b"", lambda: 1, lambda: exif.orientation(block))
+        is_turned = orientation > 1
+        way = tf.maximum(way, tf.where(is_turned, _WHOLE, _BY_WINDOW))
+
+    def whole() -> Opened:
+        pixels = _decode(data, dct)
+        if not apply_exif:
+            return _decoded(pixels)
+        return _decoded(tf.cond(is_turned, lambda: exif.upright(pixels, orientation), lambda: pixels))
+
+    def by_pillow() -> Opened:
+        decode = functools.partial(_decode_with_pillow, apply_exif=apply_exif)
+        pixels, problem = tf.numpy_function(decode, [data], [tf.uint8, tf.string], stateful=False)
+        with _requiring(tf.reshape(problem == b"", []), problem):
+            return _decoded(pixels)
+
+    return tf.switch_case(way, [lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), size), whole, by_pillow])
+
+
+def _survey_jpeg(data: tf.Tensor) -> _Survey:
+    metadata_end, exif_start, is_adobe = _walk_jpeg_metadata(data)
+    is_closed = part(data, -len(_JPEG_END)) == _JPEG_END
+    # Decoding a window does not notice a cut below it. An end marker in the metadata is a thumbnail's.
+    has_end = contains(part(data, tf.where(is_closed, -len(_JPEG_END), metadata_end)), _JPEG_END)
+    with _requiring(has_end, _TRUNCATED):
+        height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(data))
+    # TensorFlow and Pillow take opposite views of CMYK without Adobe's marker.
+    way = tf.where((channels < 4) | is_adobe, tf.where(is_closed, _BY_WINDOW, _WHOLE), _BY_PILLOW)
+    with _requiring(height <= MAX_PIXELS // width, _TOO_LARGE):
+        return _Survey(way, tf.stack([height, width]), part(data, exif_start, _EXIF_BYTES))
+
+
+def _walk_jpeg_metadata(data: tf.Tensor) -> list[tf.Tensor]:
+    """Where the leading segments end, where EXIF starts (else the file's length), and if one is Adobe's."""
+    length = length_of(data)
+
+    def is_metadata(start: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_any(part(data, start, 2) == _JPEG_METADATA_MARKERS)
+
+    def skip(start: tf.Tensor, exif_start: tf.Tensor, is_adobe: tf.Tensor) -> list[tf.Tensor]:
+        _, marker, high, low = tf.unstack(first_bytes(part(data, start, 4), 4))
+        name = part(data, tf.minimum(start + 4, length), 5)
+        exif_start = tf.minimum(exif_start, tf.where(name == b"Exif\0", start + 10, length))
+        return [tf.minimum(start + 2 + high * 256 + low, length), exif_start, is_adobe | (name == b"Adobe")]
+
+    first = tf.where(part(data, 2, 4) == b"\xff\xe0\0\x10", tf.minimum(20, length), 2)
+    return tf.while_loop(is_metadata, skip, [first, length, False], maximum_iterations=_MOST_JPEG_SEGMENTS)
+
+
+def _survey_png(data: tf.Tensor, apply_exif: bool) -> _Survey:
+    sides = tf.reshape(first_bytes(data, 24)[16:], [2, 4])
+    pixels = tf.reduce_prod(tf.reduce_sum(tf.cast(sides, tf.float64) * [2**24, 2**16, 2**8, 1], axis=1))
+    has_end = contains(part(data, tf.where(ends_with(data, _PNG_END), -len(_PNG_END), 0)), _PNG_END)
+    block = after(part(data, 0, _EXIF_BYTES), b"eXIf") if apply_exif else b""
+    with _requiring(has_end & (pixels <= MAX_PIXELS), tf.where(has_end, _TOO_LARGE, _TRUNCATED)):
+        return _Survey(tf.identity(_WHOLE), [0, 0], block)
+
+
+def _decode(data: tf.Tensor, dct: Dct) -> tf.Tensor:
+    """JPEG or PNG: despite its name, the op goes by content."""
+    return tf.io.decode_jpeg(data, channels=3, dct_method=_DCT_METHODS[dct])
+
+
+def _decoded(pixels: tf.Tensor) -> Opened:
+    pixels = tf.ensure_shape(pixels, [None, None, 3])
+    return Opened(tf.constant(b""), pixels, tf.shape(pixels)[:2])
+
+
+@contextlib.contextmanager
+def _requiring(condition: tf.Tensor, problem: tf.Tensor | str) -> Iterator[None]:
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[problem])]):
+        yield
+
+
+def _decode_with_pillow(data: bytes, apply_exif: bool) -> tuple[np.ndarray, str]:
+    """The pixels, or what is wrong. Raising would log a traceback for each bad file."""
+    try:
+        with Image.open(io.BytesIO(data), formats=PILLOW_FORMATS) as image:
+            image.load()
+            return np.asarray(image.convert("RGB")), ""
+    except Exception as error:
+        return np.zeros([0, 0, 3], np.uint8), str(error)
