@@ -98,7 +98,7 @@ def _opener(dct: Dct, apply_exif: bool) -> Callable[[tf.Tensor], Opened]:
 def _open(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
     def survey_other() -> _Survey:
         is_png = part(data, 0, len(_PNG_START)) == _PNG_START
-        return tf.cond(is_png, lambda: _survey_png(data, apply_exif), lambda: _Survey(_BY_PILLOW, [0, 0], b""))
+        return tf.cond(is_png, lambda: _survey_png(data, apply_exif), lambda: _Survey(_BY_PILLOW, tf.constant([0, 0]), b""))
 
     is_jpeg = part(data, 0, len(_JPEG_START)) == _JPEG_START
     way, size, block = tf.cond(is_jpeg, lambda: _survey_jpeg(data), survey_other)
@@ -158,7 +158,7 @@ def _survey_png(data: tf.Tensor, apply_exif: bool) -> _Survey:
     has_end = contains(part(data, tf.where(ends_with(data, _PNG_END), -len(_PNG_END), 0)), _PNG_END)
     block = after(part(data, 0, _EXIF_BYTES), b"eXIf") if apply_exif else b""
     with _requiring(has_end & (pixels <= MAX_PIXELS), tf.where(has_end, _TOO_LARGE, _TRUNCATED)):
-        return _Survey(tf.identity(_WHOLE), [0, 0], block)
+        return _Survey(tf.identity(_WHOLE), tf.constant([0, 0]), block)
 
 
 def _decode(data: tf.Tensor, dct: Dct) -> tf.Tensor:
