@@ -1,1 +1,43 @@
-"""ginfeed."""
+"""ginfeed: a batch is a pure function of (config, data, seed, step)."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ginfeed.registry.catalog import augmenter, decoder, label_transform, mixer, order, source
+from ginfeed.registry.errors import ConfigError, DataError, Error
+from ginfeed.trainer_config import current, make_input_fn
+
+if TYPE_CHECKING:
+    from ginfeed.api import Pipeline, load
+    from ginfeed.registry.context import Context
+    from ginfeed.registry.geometry import Affine, Crop, Flip, Pad, Resize
+    from ginfeed.registry.source import Source, Split
+    from ginfeed.registry.sources.arrays import from_arrays
+    from ginfeed.registry.step import Step
+
+# These import TensorFlow, which takes seconds, so they load on first use.
+_LAZY = {
+    "api": ("Pipeline", "load"),
+    "registry.context": ("Context",),
+    "registry.geometry": ("Affine", "Crop", "Flip", "Pad", "Resize"),
+    "registry.source": ("Source", "Split"),
+    "registry.sources.arrays": ("from_arrays",),
+    "registry.step": ("Step",),
+}
+
+__all__ = [
+    "Affine", "ConfigError", "Context", "Crop", "DataError", "Error", "Flip", "Pad", "Pipeline", "Resize", "Source",
+    "Split", "Step", "augmenter", "current", "decoder", "from_arrays", "label_transform", "load", "make_input_fn",
+    "mixer", "order", "source",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(importlib.import_module(f"ginfeed.{module}"), name)
+    raise AttributeError(f"module 'ginfeed' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -43,7 +43,7 @@ class Entry:
 
     @property
     def name(self) -> str:
-        return f"{self.family}.{self.short_name}"
+        return f"{self.family}.{self.short_name}" if self.family else self.short_name
 
     @property
     def owner(self) -> str:

@@ -1,0 +1,67 @@
+"""`ON_ERROR`: finds out what is wrong with a row that the stream marked, and raises or logs it."""
+
+import logging
+import re
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed import positions
+from ginfeed.config import Config
+from ginfeed.data import Selection
+from ginfeed.plan import Planner
+from ginfeed.registry.errors import DataError
+from ginfeed.registry.fields import Example
+
+_log = logging.getLogger("ginfeed")
+
+
+class Reporter:
+    def __init__(self, config: Config, selection: Selection, training: bool, planner: Planner, size: tuple[int, int] | None):
+        self._config, self._selection, self._training = config, selection, training
+        self._planner, self._size = planner, size
+        self._logged: set[int] = set()
+
+    def report(self, step: int, first_row: int, indices: np.ndarray, valid: np.ndarray) -> None:
+        for row in np.flatnonzero(~valid & (indices >= 0)):
+            index = int(indices[row])
+            if index in self._logged:
+                continue
+            position = int(step) * self._config.batch_size + first_row + int(row)
+            cause = self._cause(index, position // len(self._selection) if self._training else 0, int(step))
+            finding = f"{self._selection.split.describe(index)} (example {index} of '{self._selection.name}'): {cause}"
+            if self._config.on_error == "raise":
+                raise DataError(f"{finding}\nMend it, or bind ON_ERROR = 'mask' to keep such rows with `valid` false.")
+            self._logged.add(index)
+            _log.warning("Masking a bad record. %s", finding)
+
+    def report_in_graph(self, step: tf.Tensor, first_row: int, batch: Example) -> Example:
+        """Gives the batch once it is reported on. Python runs only if it holds a bad record."""
+        index, valid = batch["index"], batch["valid"]
+
+        def report(step: np.ndarray, indices: np.ndarray, valid: np.ndarray) -> np.ndarray:
+            self.report(int(step), first_row, indices, valid)
+            return valid
+
+        def reported() -> tf.Tensor:
+            return tf.ensure_shape(tf.numpy_function(report, [step, index, valid], tf.bool, stateful=False), valid.shape)
+
+        return {**batch, "valid": tf.cond(tf.reduce_all(valid | (index < 0)), lambda: valid, reported)}
+
+    def _cause(self, index: int, epoch: int, step: int) -> str:
+        """The stream only knows that the row failed. Running it again, alone, tells why."""
+        try:
+            with tf.device("CPU"):
+                self._planner.replay(positions.place_of(self._config.seed, index, epoch, step), self._size)
+        except DataError as error:
+            return str(error)
+        except tf.errors.OpError as error:
+            return plain_message(error)
+        return "it could not be read, though it can be now. Is its storage reliable?"
+
+
+def plain_message(error: tf.errors.OpError) -> str:
+    """TensorFlow's message without the names of its nodes."""
+    message = re.sub(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*|Expected .*? to be true\. Summarized data:", "", error.message, flags=re.S)
+    message = re.sub(r"""\bb(['"])(.*?)(?<!\\)\1""", r"\2", message.partition("Traceback")[0])
+    return " ".join(message.split())

@@ -1,0 +1,67 @@
+"""From a step's number to the examples in its rows, and to the keys of their draws."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed import program
+from ginfeed.config import Config
+from ginfeed.data import Selection
+from ginfeed.program import Slot
+from ginfeed.registry import hashing
+from ginfeed.registry.context import OrderContext, Place
+from ginfeed.registry.errors import ConfigError
+
+
+def place_slots() -> Place:
+    keys: Any = {per: Slot([], tf.uint64) for per in ("row", "example", "group", "batch")}
+    return Place(Slot([], tf.int64), Slot([], tf.int64), Slot([], tf.int64), keys)
+
+
+def place_of(seed: int, index: Any, epoch: Any = 0, step: Any = 0, group: Any = 0) -> Place:
+    """All four numbers have one shape, or are Python integers."""
+    index, epoch, step = (tf.cast(number, tf.int64) for number in (index, epoch, step))
+    batch_key = _key(seed, "batch", step)
+    keys: Any = {
+        "row": hashing.fold(_key(seed, "row", epoch), index),
+        "example": _key(seed, "example", index),
+        "group": hashing.fold(batch_key, group),
+        "batch": batch_key,
+    }
+    return Place(index, epoch, step, keys)
+
+
+def _key(seed: int, purpose: str, number: tf.Tensor) -> tf.Tensor:
+    return hashing.fold(tf.constant(hashing.of_text(str(seed), purpose)), number)
+
+
+def locator(
+    config: Config, selection: Selection, training: bool, rows: np.ndarray, group_size: int
+) -> Callable[[tf.Tensor], tuple[Place, tf.Tensor, tf.Tensor]]:
+    """Maps a step to the places of some of its rows, their offsets in the selection, and which are padding.
+
+    A row past the batch's end completes a mixer's last group, and wraps around to the batch's start.
+    """
+    count, order = len(selection), config.order
+
+    def locate(step: tf.Tensor) -> tuple[Place, tf.Tensor, tf.Tensor]:
+        positions = step * config.batch_size + tf.constant(rows % config.batch_size, tf.int64)
+        if training:
+            epochs, padding = positions // count, tf.zeros(len(rows), tf.bool)
+            ctx = OrderContext(order.name, epochs, _key(config.seed, "order", epochs), count)
+            with order.blamed():
+                offsets = tf.convert_to_tensor(order.entry.function(positions % count, ctx, **order.arguments))
+                if not offsets.dtype.is_integer or not offsets.shape.is_compatible_with(positions.shape):
+                    raise ConfigError("it must give one integer for each place.")
+            offsets = tf.ensure_shape(tf.cast(offsets, tf.int64), positions.shape)
+        else:
+            epochs, padding, offsets = tf.zeros_like(positions), positions >= count, tf.minimum(positions, count - 1)
+        steps = tf.fill([len(rows)], step)
+        return place_of(config.seed, selection.indices(offsets), epochs, steps, rows // group_size), offsets, padding
+
+    step = Slot([], tf.int64)
+    node, result = program.trace(order.name, locate, step)
+    nodes = program.compiled_in_runs(program.probed([node]), node.outputs)
+    return lambda number: program.fill(result, program.run(nodes, {step: number}))

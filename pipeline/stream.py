@@ -1,0 +1,97 @@
+"""One host's stream of batches, top to bottom: locate, read, run each row, loop over the batch, mix, blank."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed import positions, program
+from ginfeed.cache import Read
+from ginfeed.config import Config
+from ginfeed.data import Selection
+from ginfeed.plan import Mixing, Plan
+from ginfeed.program import Values
+from ginfeed.registry.fields import Example
+from ginfeed.rows import RowRunner, cores, plain
+
+# Batches are worked on in parallel only as far as they fit in this.
+_BYTES_IN_FLIGHT = 256 << 20
+
+
+class Stream:
+    def __init__(self, config: Config, selection: Selection, training: bool, plan: Plan, read: Read, own: range):
+        """`own` are the rows of the global batch that this host delivers."""
+        self._plan, self._read, self._selection = plan, read, selection
+        # Mixing needs whole groups, so a host may compute rows that it does not deliver.
+        group_size = plan.mixing.group_size if plan.mixing else 1
+        rows = np.arange(own.start // group_size * group_size, -(-own.stop // group_size) * group_size)
+        self._count, self._own = len(rows), slice(own.start - rows[0], own.stop - rows[0])
+        self._locate = positions.locator(config, selection, training, rows, group_size)
+
+        head, tail = plan.nodes[: plan.per_example], plan.nodes[plan.per_example :]
+        self._runner = RowRunner(head, plan.guarded, program.needs(tail, plan.wanted), plan.opened) if head else None
+        self._loop = program.over_rows(program.joined(tail, plan.wanted, compiled=False))
+        if plan.mixing:
+            self._mixer = program.over_rows(program.joined(plan.mixing.nodes, plan.fields.values(), compiled=False))
+
+    def batches(self, steps: tf.data.Dataset, shared: Callable[[], Values]) -> tf.data.Dataset:
+        """Maps each step's number to that number and its batch."""
+        row_bytes = sum(spec.shape.num_elements() * spec.dtype.size for spec in map(self._plan.row_spec, self._plan.fields))
+        in_parallel = min(cores(), max(1, _BYTES_IN_FLIGHT // max(1, row_bytes * self._count)))
+        if (runner := self._runner) is None:
+
+            def finish(step: tf.Tensor) -> Any:
+                return self._finish(*self._start(step), shared())
+
+        else:
+            steps = runner.batches(steps, self._start, shared)
+
+            def finish(tensors: Any, tag: Any) -> Any:  # type: ignore[misc]
+                return self._finish(dict(zip(runner.slots, tensors, strict=True)), tag, shared())
+
+        return steps.map(plain(finish), in_parallel, deterministic=True)
+
+    def _start(self, step: tf.Tensor) -> tuple[Values, tuple[tf.Tensor, tf.Tensor]]:
+        place, offsets, padding = self._locate(step)
+        values = dict(zip(tf.nest.flatten(self._plan.place), tf.nest.flatten(place), strict=True))
+        values.update(self._read(place.record, offsets))
+        return values, (step, tf.where(padding, np.int64(-1), place.record))
+
+    def _finish(self, values: Values, tag: Any, shared: Values) -> tuple[tf.Tensor, Example]:
+        (step, index), plan = tag, self._plan
+        values = self._loop({**values, **shared}, self._count)
+        valid = functools.reduce(tf.logical_and, program.fill(list(plan.conditions), values), index >= 0)
+        fields = self._mixed(plan.mixing, values, valid) if plan.mixing else program.fill(plan.fields, values)
+        if self._own != slice(0, self._count):
+            fields, index, valid = tf.nest.map_structure(lambda rows: rows[self._own], (fields, index, valid))
+
+        def blanked() -> Example:
+            return {name: _blank(rows, valid, plan.fills.get(name)) for name, rows in fields.items()}
+
+        return step, {**tf.cond(tf.reduce_all(valid), lambda: fields, blanked), "index": index, "valid": valid}
+
+    def _mixed(self, mixing: Mixing, values: Values, valid: tf.Tensor) -> Example:
+        size, placed = mixing.group_size, program.slots_in(self._plan.place)
+        content = [slot for slot in self._plan.wanted if slot in mixing.stacked and slot not in placed]
+
+        def without_bad_rows() -> list[tf.Tensor]:
+            """A good row of the same group stands in for each bad one, so nothing of it reaches its partners."""
+            numbers = tf.range(self._count)
+            good = tf.reduce_max(tf.reshape(tf.where(valid, numbers, 0), [-1, size]), axis=1)
+            return [tf.gather(values[slot], tf.where(valid, numbers, tf.repeat(good, size))) for slot in content]
+
+        rows = tf.cond(tf.reduce_all(valid), lambda: program.fill(content, values), without_bad_rows, strict=True)
+        values = {**values, **dict(zip(content, rows, strict=True))}
+        groups = {slot: tensor for slot, tensor in values.items() if slot.shared}
+        for slot, group in mixing.stacked.items():
+            if slot in values:
+                groups[group] = tf.reshape(values[slot], [self._count // size, *group.shape])
+        groups = self._mixer(groups, self._count // size)
+        return {name: tf.reshape(groups[slot], [self._count, *slot.shape[1:]]) for name, slot in self._plan.fields.items()}
+
+
+def _blank(rows: tf.Tensor, valid: tf.Tensor, fill: Any) -> tf.Tensor:
+    blank = tf.zeros([], rows.dtype) if fill is None else tf.constant(fill, rows.dtype)
+    return tf.where(tf.reshape(valid, [-1] + [1] * (rows.shape.rank - 1)), rows, blank)

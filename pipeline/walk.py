@@ -1,0 +1,131 @@
+"""Takes one example through the steps of a config, to trace them or to run them at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ginfeed import own_steps
+from ginfeed.config import Config
+from ginfeed.registry.context import Context, Ledger, Place
+from ginfeed.registry.deferred import Deferred
+from ginfeed.registry.errors import ConfigError, DataError
+from ginfeed.registry.fields import Example
+from ginfeed.registry.source import Split
+from ginfeed.registry.step import Step
+
+# `apply(name, function, *arguments)` gives the function's result: in slots when tracing, else in tensors.
+Apply = Callable[..., Any]
+
+_RESERVED = ("index", "valid")
+
+
+class Walk:
+    def __init__(self, apply: Apply, ledger: Ledger, place: Place, example: Example) -> None:
+        self._apply, self._ledger, self._place = apply, ledger, place
+        self._has_views = False
+        self.views = [example]
+        self.conditions: list[Any] = []  # from `ctx.require`
+
+    @property
+    def example(self) -> Example:
+        return self.views[0]
+
+    def fetch(self, split: Split) -> None:
+        self.views = [self._apply("fetch", lambda row: dict(split.fetch(row)), self.example)]
+        for name in set(_RESERVED) & set(self.example):
+            raise DataError(f"The data has a field '{name}', a name that every batch uses already. Rename it.")
+
+    def decode(self, config: Config, size: tuple[int, int] | None) -> None:
+        """With a `size`, every picture is required to have it."""
+        self.take(config.steps["decode"])
+        self.take([own_steps.settle(config.fields), *([own_steps.require_size(size)] if size else [])])
+
+    def transform(self, config: Config) -> None:
+        """All that is left to do for one example, bar mixing and casting."""
+        self.take(config.steps["train" if self._ledger.training else "eval"])
+        self.render()
+        self._stack_views()
+        self.take([*config.steps["labels"], own_steps.check_labels(one_hot=bool(config.steps["mix"]))])
+
+    def take(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if not step.entry.lazy:
+                self.render()
+            elif step.entry.family != "decode":
+                self._defer()
+            if step.entry.joins_views:
+                self.views, self._has_views = [self._run(step, self.views, 0)], False
+            else:
+                before, results = self._ledger.pixel_range, []
+                for view, example in enumerate(self.views):
+                    self._ledger.pixel_range = before
+                    results.append(self._run(step, example, view))
+                self.views = self._spread(step, results)
+            # From a fixed size on, the work can be compiled, so nothing is gained by waiting.
+            self.render(only_fixed=True)
+
+    def render(self, only_fixed: bool = False) -> None:
+        for example in self.views:
+            for name, picture in example.items():
+                if isinstance(picture, Deferred) and (picture.is_fixed or not only_fixed):
+                    is_idle = picture.is_plain and not picture.moves
+                    example[name] = picture.origin if is_idle else self._apply(picture.summary, Deferred.render, picture)
+
+    def _defer(self) -> None:
+        for example in self.views:
+            for name in self._ledger.names(example, "image", "mask"):
+                if not isinstance(example[name], Deferred):
+                    ignore_label = self._ledger.ignore_label if self._ledger.kind(name) == "mask" else None
+                    example[name] = self._apply("measure", Deferred.of, example[name], ignore_label)
+
+    def _run(self, step: Step, example: Any, view: int) -> Any:
+        def call(example: Any, place: Place) -> tuple[Any, list[tf.Tensor]]:
+            self._ledger.conditions = []
+            result = step(example, Context(self._ledger, place, view))
+            with step.blamed():
+                result = [_tensors(each) for each in result] if isinstance(result, list) and result else _tensors(result)
+                return result, [tf.identity(condition) for condition in self._ledger.conditions]
+
+        result, conditions = self._apply(step.name, call, example, self._place)
+        self.conditions += conditions
+        return result
+
+    def _spread(self, step: Step, results: list[Any]) -> list[Example]:
+        """A step that returns a list of examples has made views."""
+        if not isinstance(results[0], list):
+            return results
+        if self._has_views or step.entry.family != "augment":
+            raise ConfigError(
+                f"{step.where}: {step!r} makes views, which only one augmenter can do, and there are views "
+                "already or it stands too early or late. Use one step or overlay that makes views."
+            )
+        self._has_views = True
+        return results[0]
+
+    def _stack_views(self) -> None:
+        if not self._has_views:
+            return
+        stacked = {}
+        for name, first in self.example.items():
+            values = [view.get(name) for view in self.views]
+            if self._ledger.kind(name) in ("label", "other") and all(value is first for value in values):
+                stacked[name] = first
+            elif any(value is None or not value.shape.is_compatible_with(first.shape) for value in values):
+                raise ConfigError(f"The views differ in the shape of '{name}', so they cannot share a batch.")
+            else:
+                stacked[name] = self._apply("stack views", _stack, values)
+        self.views, self._has_views = [stacked], False
+
+
+def _stack(values: list[tf.Tensor]) -> tf.Tensor:
+    is_mixed = len({value.dtype for value in values}) > 1
+    return tf.stack([tf.cast(value, tf.float32) if is_mixed else value for value in values])
+
+
+def _tensors(example: Any) -> Example:
+    if not isinstance(example, dict):
+        raise ConfigError(f"it must return the example, a dict, and gave {type(example).__name__}.")
+    for name in set(_RESERVED) & set(example):
+        raise ConfigError(f"it sets the field '{name}', a name that every batch uses already. Pick another.")
+    return {name: value if isinstance(value, Deferred) else tf.convert_to_tensor(value) for name, value in example.items()}

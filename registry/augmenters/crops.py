@@ -1,0 +1,113 @@
+"""Steps that choose a window of the picture."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed.registry.catalog import augmenter
+from ginfeed.registry.context import Context
+from ginfeed.registry.deferred import Deferred
+from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.fields import Example
+from ginfeed.registry.geometry import Crop, Pad
+from ginfeed.registry.kernels.resample import Extent
+from ginfeed.registry.parameters import Between, Fraction, Level, Positive, Probability
+from ginfeed.registry.step import Step
+
+CenterRule = Literal["model_garden", "resnet", "inception"]
+
+
+@augmenter("pad_crop", lazy=True)
+def pad_crop(
+    example: Example, ctx: Context, *, padding: Annotated[int, Between(0, 1024)] = 4, fill: Level = 0
+) -> Example:
+    """Pads every side, then crops back to the picture's size at a random place."""
+    height, width = ctx.size(example)
+    padded = ctx.warp(example, Pad(padding, padding, height + 2 * padding, width + 2 * padding, fill))
+    top, left = (ctx.integer(name, 0, 2 * padding + 1) for name in ("top", "left"))
+    return ctx.warp(padded, Crop(top, left, height, width))
+
+
+@augmenter("center_crop", needs=None, lazy=True)
+def center_crop(
+    example: Example, ctx: Context, *, fraction: Fraction = 0.875, rule: CenterRule = "model_garden"
+) -> Example:
+    """Keeps the middle: a square of `fraction` of the shorter side or, by the Inception rule, of each side."""
+    return ctx.warp(example, center_window(ctx.size(example), fraction, rule))
+
+
+@augmenter("area_crop", needs=None, lazy=True)
+def area_crop(
+    example: Example,
+    ctx: Context,
+    *,
+    min_area: Fraction = 0.08,
+    max_area: Fraction = 1.0,
+    min_aspect: Positive = 3 / 4,
+    max_aspect: Positive = 4 / 3,
+    min_cover: Probability = 0.0,
+    attempts: Annotated[int, Between(1, 1000)] = 10,
+    fallback: Step | None = None,
+) -> Example:
+    """Keeps a window of random area and aspect (width over height), drawn as TensorFlow's box sampler does.
+
+    An attempt that covers less than `min_cover` of the picture is rejected. If all are, the window is the
+    whole picture. `fallback` is a crop to take in place of the whole picture, such as a centre crop.
+    """
+    if min_area > max_area or min_cover > max_area or min_aspect > max_aspect:
+        raise ConfigError("min_area and min_cover must not be above max_area, nor min_aspect above max_aspect.")
+    extent = ctx.size(example)
+    full_height, full_width = (tf.cast(side, tf.float32) for side in extent)
+    least, most = min_area * full_height * full_width, max_area * full_height * full_width
+
+    aspect = ctx.uniform("aspect", min_aspect, max_aspect, [attempts])
+    tallest = tf.minimum(tf.round(tf.sqrt(most / aspect)), tf.math.ceil((full_width + 0.5) / aspect) - 1)
+    tallest = tf.minimum(tallest, full_height)
+    shortest = tf.minimum(tf.round(tf.sqrt(least / aspect)), tallest)
+    heights = tf.cast(ctx.integer("height", shortest, tallest + 1, [attempts]), tf.float32)
+    # Rounding may have put the area just outside its range.
+    heights += tf.cast(heights * tf.round(heights * aspect) < least, tf.float32)
+    heights -= tf.cast(heights * tf.round(heights * aspect) > most, tf.float32)
+    widths = tf.round(heights * aspect)
+    areas = heights * widths
+    fits = (areas >= tf.maximum(least, min_cover * full_height * full_width)) & (areas <= most)
+    fits &= (heights <= full_height) & (widths <= full_width)
+
+    first = tf.reduce_min(tf.where(fits, tf.range(attempts), attempts))
+    height, width = (
+        tf.cast(tf.gather(tf.concat([tried, [whole]], 0), first), tf.int32)
+        for tried, whole in ((heights, full_height), (widths, full_width))
+    )
+    top, left = ctx.integer("top", 0, extent[0] - height + 1), ctx.integer("left", 0, extent[1] - width + 1)
+    window = Crop(top, left, height, width)
+    if fallback:
+        is_whole = (height == extent[0]) & (width == extent[1])
+        instead = _window_of(fallback, extent, ctx)
+        window = Crop(*(tf.where(is_whole, *pair) for pair in zip(instead, window, strict=True)))
+    return ctx.warp(example, window)
+
+
+def _window_of(crop: Step, extent: Extent, ctx: Context) -> Crop:
+    blank = Deferred(lambda origin, window: None, None, (extent,))
+    match crop({"image": blank}, ctx)["image"].moves if crop.entry.lazy else ():
+        case [Crop() as window]:
+            return window
+    raise ConfigError(f"its fallback must do nothing but crop, as @augment.center_crop() does; {crop!r} does more.")
+
+
+def center_window(extent: Extent, fraction: float, rule: CenterRule) -> Crop:
+    """The three published centre crops. They differ in rounding, which evaluation figures depend on."""
+    # A fixed size is worked out in NumPy, so that the window is fixed too.
+    fixed = all(isinstance(side, int) for side in extent)
+    xp, cast = (np, np.asarray) if fixed else (tf, tf.cast)
+    sides = cast(xp.stack(extent), "float64" if rule == "inception" else "float32")
+    if rule == "inception":
+        corner = (sides - sides * fraction) // 2
+        size = sides - 2 * corner
+    else:
+        exact = xp.maximum(xp.minimum(sides, sides[::-1]) * fraction, 1.0)
+        size = xp.floor(exact)
+        corner = (sides - exact if rule == "model_garden" else sides - size + 1) // 2
+    numbers = corner[0], corner[1], size[0], size[1]
+    return Crop(*(int(number) if fixed else tf.cast(number, tf.int32) for number in numbers))

@@ -1,0 +1,22 @@
+"""Steps that mirror, stretch or tilt the whole picture."""
+
+from ginfeed.registry.catalog import augmenter
+from ginfeed.registry.context import Context
+from ginfeed.registry.fields import Example
+from ginfeed.registry.geometry import Flip, Resize
+from ginfeed.registry.kernels.resample import Method
+from ginfeed.registry.parameters import Probability, Size, height_and_width
+
+
+@augmenter("flip", needs=None, lazy=True)
+def flip(example: Example, ctx: Context, *, probability: Probability = 0.5, vertical: bool = False) -> Example:
+    """Mirrors left and right, or top and bottom, at random."""
+    return ctx.warp(example, Flip(ctx.bernoulli("flip", probability), vertical))
+
+
+@augmenter("resize", needs=None, lazy=True)
+def resize(
+    example: Example, ctx: Context, *, size: Size, method: Method = "bilinear", antialias: bool = False
+) -> Example:
+    """Stretches to a side, or a height and width, as `tf.image.resize` does. Gives unrounded float32."""
+    return ctx.warp(example, Resize(*height_and_width(size), method, antialias))

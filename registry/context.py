@@ -1,0 +1,209 @@
+"""`ctx`: all that a step may know and use besides its example."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import tensorflow as tf
+
+from ginfeed.registry import control, geometry, hashing
+from ginfeed.registry.deferred import Deferred
+from ginfeed.registry.draws import Draws
+from ginfeed.registry.errors import ConfigError, DataError
+from ginfeed.registry.fields import Example, Kind, PixelRange, kind_by_name
+from ginfeed.registry.kernels.resample import Extent, extent_of
+
+Per = Literal["row", "example", "group", "batch"]
+
+
+class Place(NamedTuple):
+    """Where a row stands in the stream, and the keys that follow from it."""
+
+    record: tf.Tensor  # the place in the unsliced split
+    epoch: tf.Tensor
+    step: tf.Tensor
+    keys: Mapping[Per, tf.Tensor]
+
+
+@dataclasses.dataclass
+class Ledger:
+    """What is known about an example before its data flows. Steps update it as they are traced."""
+
+    training: bool
+    ignore_label: int
+    count_classes: Callable[[], int | None]
+    kinds: dict[str, Kind]
+    pixel_range: PixelRange = "0..255"
+    range_set_by: str = "decoding"
+    drawn_by: dict[str, object] = dataclasses.field(default_factory=dict)  # scoped name -> the step that drew
+    conditions: list[tf.Tensor] = dataclasses.field(default_factory=list)  # from the current step's `require`
+
+    def kind(self, field: str) -> Kind:
+        return self.kinds.get(field) or kind_by_name(field)
+
+    def names(self, example: Example, *kinds: Kind) -> list[str]:
+        return [field for field in example if self.kind(field) in kinds]
+
+
+class Context(Draws):
+    """Named draws, facts about the stream, and ways to treat all fields of an example alike."""
+
+    def __init__(self, ledger: Ledger, place: Place, view: int = 0) -> None:
+        self._ledger = ledger
+        self._place = place
+        self._step: Any = None
+        self._per: Per = "row"
+        # View 0 draws what the example would draw without views.
+        self._folds: tuple[tuple[str, Any], ...] = (("view", view),) if view else ()
+        self.view = view
+
+    # Facts
+
+    @property
+    def training(self) -> bool:
+        return self._ledger.training
+
+    @property
+    def epoch(self) -> tf.Tensor:
+        return self._place.epoch
+
+    @property
+    def step(self) -> tf.Tensor:
+        return self._place.step
+
+    @property
+    def index(self) -> tf.Tensor:
+        """The example's place in the unsliced split."""
+        return self._place.record
+
+    @property
+    def num_classes(self) -> int:
+        if (count := self._ledger.count_classes()) is None:
+            raise ConfigError("it needs the number of classes, which the data does not tell. Bind NUM_CLASSES.")
+        return count
+
+    @property
+    def knows_classes(self) -> bool:
+        return self._ledger.count_classes() is not None
+
+    @property
+    def ignore_label(self) -> int:
+        return self._ledger.ignore_label
+
+    @property
+    def pixel_range(self) -> PixelRange:
+        return self._ledger.pixel_range
+
+    # Draws
+
+    def per(self, unit: Per) -> "Context":
+        """A context whose draws are shared: by an example in all epochs, by a mixer's group, or by a batch."""
+        if unit not in self._place.keys:
+            raise ConfigError(f"it draws per {unit!r}. Draws are per {', '.join(map(repr, self._place.keys))}.")
+        return self._with(_per=unit)
+
+    def iteration(self, number: Any) -> "Context":
+        """A context with fresh draws for one turn of a loop, for this step and the steps that it calls."""
+        return self._with(_folds=(*self._folds, (self._step.name, number)))
+
+    def _key_for(self, name: str) -> tf.Tensor:
+        if self._ledger.drawn_by.setdefault(self._step.name, self._step) is not self._step:
+            raise ConfigError(
+                "it is random and is used twice, so both uses would draw the same values. "
+                f"Give one a scope of its own: @second/{self._step.name}()."
+            )
+        key = self._place.keys[self._per]
+        for loop, number in self._folds:
+            key = hashing.fold(hashing.named(key, loop), number)
+        return hashing.named(key, self._step.name, name)
+
+    # Fields
+
+    def kind(self, field: str) -> Kind:
+        return self._ledger.kind(field)
+
+    def fields(self, example: Example, *kinds: Kind) -> list[str]:
+        """The names of the example's fields of these kinds."""
+        return self._ledger.names(example, *kinds)
+
+    def declare(self, field: str, kind: Kind) -> None:
+        """Sets the kind of a field that the step adds, if its name does not tell."""
+        self._ledger.kinds[field] = kind
+
+    def size(self, example: Example) -> Extent:
+        """The height and width of the example's pictures: ints where they are fixed, else int32 tensors."""
+        if not (names := self.fields(example, "image") or self.fields(example, "mask")):
+            raise ConfigError(f"it needs an image, and the example has only {', '.join(example)}.")
+        picture = example[names[0]]
+        return picture.extent if isinstance(picture, Deferred) else extent_of(picture)
+
+    def map_images(self, example: Example, function: Callable[[tf.Tensor], tf.Tensor]) -> Example:
+        """Applies a function to every image of the example."""
+        return {**example, **{name: function(example[name]) for name in self.fields(example, "image")}}
+
+    def warp(self, example: Example, move: geometry.Geometry) -> Example:
+        """Moves every image and mask of the example by one geometry."""
+        if not isinstance(move, geometry.Geometry):
+            raise ConfigError("ctx.warp takes a ginfeed.Crop, Pad, Flip, Resize or Affine.")
+        moved = dict(example)
+        for name in self.fields(example, "image", "mask"):
+            if isinstance(picture := example[name], Deferred):
+                moved[name] = picture.then(move)
+            else:
+                moved[name] = geometry.move(move, picture, self.ignore_label if self.kind(name) == "mask" else None)
+        return moved
+
+    def require(self, condition: tf.Tensor, message: str, *values: Any) -> None:
+        """Makes the row a bad record unless `condition` holds. Unlike an assertion, this survives compiling.
+
+        Each `{}` in the message stands for one of `values`. Call it outside branches and loops.
+        """
+        holds = tf.reduce_all(condition)
+        if not tf.executing_eagerly():
+            self._ledger.conditions.append(holds)
+        elif not holds:
+            raise DataError(message.format(*(tf.convert_to_tensor(value).numpy().tolist() for value in values)))
+
+    # Control flow
+
+    def switch(self, choice: tf.Tensor, branches: Sequence[Callable[[], Example]], example: Example) -> Example:
+        """Computes only `branches[choice]()`. Each branch gives a new version of `example`."""
+        before = self.pixel_range
+        after = set()
+
+        def from_the_same_range(branch: Callable[[], Example]) -> Example:
+            self._ledger.pixel_range = before
+            result = branch()
+            after.add(self.pixel_range)
+            return result
+
+        result = control.switch(choice, [lambda b=b: from_the_same_range(b) for b in branches], example)
+        if len(after) > 1:
+            raise ConfigError(f"its branches leave different pixel ranges: {' and '.join(sorted(after))}.")
+        return result
+
+    def repeat(self, count: Any, turn: Callable[[Example, "Context", tf.Tensor], Example], example: Example) -> Example:
+        """Applies `turn(example, ctx, number)` `count` times, with fresh draws each time, and compiles it once.
+
+        A turn may change images and masks, but not their shapes or dtypes.
+        """
+        changing = self.fields(example, "image", "mask")
+        return control.repeat(count, lambda now, number: turn(now, self.iteration(number), number), example, changing)
+
+    def _with(self, **changes: Any) -> "Context":
+        changed = object.__new__(Context)
+        vars(changed).update(vars(self), **changes)
+        return changed
+
+
+class OrderContext(Draws):
+    """An order's `ctx`. A draw has one value for each place, and is the same throughout that place's epoch."""
+
+    def __init__(self, name: str, epoch: tf.Tensor, epoch_key: tf.Tensor, num_examples: int) -> None:
+        self._name = name
+        self._epoch_key = epoch_key
+        self.epoch = epoch
+        self.num_examples = num_examples
+
+    def _key_for(self, name: str) -> tf.Tensor:
+        return hashing.named(self._epoch_key, self._name, name)

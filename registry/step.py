@@ -1,0 +1,74 @@
+"""A registered function with its parameters bound: what `@augment.flip()` means in gin."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from ginfeed.registry.catalog import Entry
+from ginfeed.registry.context import Context
+from ginfeed.registry.errors import ConfigError, DataError
+
+
+class _Located(ConfigError):
+    """Already names the innermost step, so the steps around it pass it on."""
+
+
+_Located.__name__ = _Located.__qualname__ = "ConfigError"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Step:
+    """Call it as `step(example, ctx)`. A parameter that takes other steps is annotated with this class."""
+
+    entry: Entry
+    scope: str = ""
+    arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    where: str = ""  # the gin file and line that name it
+
+    @property
+    def name(self) -> str:
+        return f"{self.scope}/{self.entry.name}" if self.scope else self.entry.name
+
+    def __repr__(self) -> str:
+        return f"@{self.name}()"
+
+    def __call__(self, example: Any, ctx: Context, **overrides: Any) -> Any:
+        ledger = ctx._ledger
+        with self.blamed():
+            if ledger.pixel_range not in self.entry.accepted_ranges:
+                raise ConfigError(
+                    f"it needs pixels in {' or '.join(self.entry.accepted_ranges)}, but after "
+                    f"{ledger.range_set_by} they are {ledger.pixel_range}. {_remedy(ledger.pixel_range)}"
+                )
+            arguments = (example, ctx._with(_step=self, _per="row"))
+            try:
+                result = self.entry.function(*arguments, **{**self.arguments, **overrides})
+            except tf.errors.OperatorNotAllowedInGraphError:
+                # A Python `if` on a tensor. Converting every step would cost each start-up seconds.
+                converted = tf.autograph.to_graph(self.entry.function, recursive=False)
+                result = converted(*arguments, **{**self.arguments, **overrides})
+        if self.entry.gives:
+            ledger.pixel_range, ledger.range_set_by = self.entry.gives, repr(self)
+        return result
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns what goes wrong inside into an error that names this step and its line."""
+        subject = f"{self.where}: {self!r}" if self.where else self.name
+        try:
+            yield
+        except (_Located, DataError):
+            raise
+        except ConfigError as error:
+            raise _Located(f"{subject}: {error}") from None
+        except Exception as error:
+            if isinstance(error, tf.errors.OpError) and tf.executing_eagerly():
+                raise  # the data's fault, not the config's
+            raise _Located(f"{subject} failed with {type(error).__name__}: {error}") from error
+
+
+def _remedy(pixel_range: str) -> str:
+    return "Put @augment.rescale() before it." if pixel_range == "0..255" else "Move it before that step."

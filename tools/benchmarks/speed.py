@@ -1,0 +1,80 @@
+"""Images a second, beside the same recipes written as ordinary tf.data maps, taking turns in one run.
+
+python -m ginfeed.tools.benchmarks.speed --cifar=FOLDER --photos=FOLDER [ROW ...]
+
+Each folder holds train/CLASS/FILE: JPEGs of 32 by 32 pixels in the first, and photos in the second.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from absl import flags
+
+import ginfeed
+from ginfeed.tools import console
+
+_CIFAR = flags.DEFINE_string("cifar", None, "A folder of CIFAR-sized JPEGs.", required=True)
+_PHOTOS = flags.DEFINE_string("photos", None, "A folder of JPEG photos.", required=True)
+_ROUNDS = flags.DEFINE_integer("rounds", 5, "How many turns each side gets.", lower_bound=1)
+_SECONDS = flags.DEFINE_float("seconds", 4, "How long a turn lasts.")
+
+_BATCH_SIZE = 128
+_FAR_STEP = 10**9
+
+Start = Callable[[], Iterator[Any]]
+
+
+def main(arguments: Sequence[str]) -> None:
+    from ginfeed.tools.benchmarks import published
+
+    rows: dict[str, tuple[str, list[str], Callable[..., Any]]] = {
+        "cifar": (_CIFAR.value, ["cifar10.gin"], published.cifar),
+        "imagenet": (_PHOTOS.value, ["imagenet.gin"], published.imagenet),
+    }
+    print("Median images a second (lowest-highest), and seconds to a new iterator's first batch.")
+    print(f"{'':22}{'ginfeed':>28}{'published':>28}{'ratio':>8}{'step 0':>9}{'step 1e9':>10}")
+    for name in arguments or rows:
+        if name not in rows:
+            raise ginfeed.ConfigError(f"There is no row '{name}'. The rows are: {', '.join(rows)}.")
+        folder, files, reference = rows[name]
+        pipe = ginfeed.load(*files, data=folder, batch_size=_BATCH_SIZE)
+        sides: list[Start] = [partial(pipe.iterate, "train"), partial(reference, folder, _BATCH_SIZE)]
+        ours, theirs = zip(*([_rate(side) for side in sides] for _ in range(_ROUNDS.value)), strict=True)
+        near, far = zip(*([_wait(pipe, step) for step in (0, _FAR_STEP)] for _ in range(_ROUNDS.value)), strict=True)
+        ratio = statistics.median(ours) / statistics.median(theirs)
+        waits = f"{statistics.median(near):9.2f}{statistics.median(far):10.2f}"
+        print(f"{name:22}{_spread(ours):>28}{_spread(theirs):>28}{ratio:8.2f}{waits}", flush=True)
+
+
+def _rate(start: Start) -> float:
+    """Each turn has an iterator of its own, so that none prefetches during another's turn."""
+    batches = start()
+    next(batches)
+    _images_in(batches, _SECONDS.value / 4)  # lets autotuning settle, and empties what was prefetched
+    began = time.perf_counter()
+    return _images_in(batches, _SECONDS.value) / (time.perf_counter() - began)
+
+
+def _images_in(batches: Iterator[Any], seconds: float) -> int:
+    end, images = time.perf_counter() + seconds, 0
+    while time.perf_counter() < end:
+        images += len(next(batches)["image"])
+    return images
+
+
+def _wait(pipe: "ginfeed.Pipeline", step: int) -> float:
+    began = time.perf_counter()
+    batches = pipe.iterate("train", start_step=step)
+    next(batches)
+    return time.perf_counter() - began
+
+
+def _spread(rates: Sequence[float]) -> str:
+    return f"{statistics.median(rates):,.0f} ({min(rates):,.0f}-{max(rates):,.0f})"
+
+
+if __name__ == "__main__":
+    console.run(main)
