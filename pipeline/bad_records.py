@@ -17,7 +17,14 @@ _log = logging.getLogger("ginfeed")
 
 
 class Reporter:
-    def __init__(self, config: Config, selection: Selection, training: bool, planner: Planner, size: tuple[int, int] | None):
+    def __init__(
+        self,
+        config: Config,
+        selection: Selection,
+        training: bool,
+        planner: Planner,
+        size: tuple[int, int] | None,
+    ):
         self._config, self._selection, self._training = config, selection, training
         self._planner, self._size = planner, size
         self._logged: set[int] = set()
@@ -31,7 +38,9 @@ class Reporter:
             cause = self._cause(index, position // len(self._selection) if self._training else 0, int(step))
             finding = f"{self._selection.split.describe(index)} (example {index} of '{self._selection.name}'): {cause}"
             if self._config.on_error == "raise":
-                raise DataError(f"{finding}\nMend it, or bind ON_ERROR = 'mask' to keep such rows with `valid` false.")
+                raise DataError(
+                    f"{finding}\nMend it, or bind ON_ERROR = 'mask' to keep such rows with `valid` false."
+                )
             self._logged.add(index)
             _log.warning("Masking a bad record. %s", finding)
 
@@ -44,7 +53,9 @@ class Reporter:
             return valid
 
         def reported() -> tf.Tensor:
-            return tf.ensure_shape(tf.numpy_function(report, [step, index, valid], tf.bool, stateful=False), valid.shape)
+            return tf.ensure_shape(
+                tf.numpy_function(report, [step, index, valid], tf.bool, stateful=False), valid.shape
+            )
 
         return {**batch, "valid": tf.cond(tf.reduce_all(valid | (index < 0)), lambda: valid, reported)}
 
@@ -62,6 +73,11 @@ class Reporter:
 
 def plain_message(error: tf.errors.OpError) -> str:
     """TensorFlow's message without the names of its nodes."""
-    message = re.sub(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*|Expected .*? to be true\. Summarized data:", "", error.message, flags=re.S)
+    message = re.sub(
+        r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*|Expected .*? to be true\. Summarized data:",
+        "",
+        error.message,
+        flags=re.S,
+    )
     message = re.sub(r"""\bb(['"])(.*?)(?<!\\)\1""", r"\2", message.partition("Traceback")[0])
     return " ".join(message.split())

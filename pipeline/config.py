@@ -98,7 +98,9 @@ def read_config(files: Sequence[Any], bindings: Any, data: Any, batch_size: Any,
         data = resolver.step(Reference(f"source.{kind}", resolver.where("DATA"))), location
     resolver.refuse_unread()
     if setting["BATCH_SIZE"] is None:
-        raise ConfigError("The batch size is not set. Start from a preset, bind BATCH_SIZE, or pass batch_size=.")
+        raise ConfigError(
+            "The batch size is not set. Start from a preset, bind BATCH_SIZE, or pass batch_size=."
+        )
 
     scalars = {name.lower(): value for name, value in setting.items() if name not in ("DATA", "EXTRA_FIELDS")}
     return Config(

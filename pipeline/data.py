@@ -14,6 +14,7 @@ from ginfeed.registry.source import Source, Split
 
 MAX_EXAMPLES = 2**31 - 1
 
+_VALIDATION = ("validation", "val", "valid")  # each stands for another that the data has
 _BOUND = r"\s*(-?\d[\d_]*(?:\.\d+)?%?)?\s*"
 _PIECE = re.compile(rf"\s*([^\[\]+]+?)\s*(?:\[{_BOUND}:{_BOUND}\])?\s*")
 
@@ -26,13 +27,17 @@ def locate(data: str, where: str) -> tuple[str, str]:
         return prefixed[1], os.path.expanduser(prefixed[2])
     path = os.path.expanduser(data)
     if prefixed and not tf.io.gfile.exists(path):
-        raise ConfigError(f"{where}: there is no source '{prefixed[1]}:'. {suggest(prefixed[1], sources, 'sources')}")
+        raise ConfigError(
+            f"{where}: there is no source '{prefixed[1]}:'. {suggest(prefixed[1], sources, 'sources')}"
+        )
     kinds = [name for name, entry in sources.items() if path and entry.recognizes and entry.recognizes(path)]
     if len(kinds) == 1:
         return kinds[0], path
     if path and tf.io.gfile.exists(path):
         prefixes = ", ".join(f"{name}:" for name in sorted(kinds or sources))
-        raise DataError(f"{where}: cannot tell what kind of data '{data}' holds. Put one of {prefixes} before it.")
+        raise DataError(
+            f"{where}: cannot tell what kind of data '{data}' holds. Put one of {prefixes} before it."
+        )
     hint = f"Did you mean '{data}:'?" if data in sources else "For a TFDS data set, write tfds:NAME."
     raise DataError(f"{where}: there is no data at '{data}'. {hint}")
 
@@ -60,6 +65,8 @@ class Selection:
 def split_name(spelling: str, source: Source) -> str:
     """The one split of `source` that a possibly sliced name refers to."""
     names = {piece[1] for piece in _pieces(spelling)}
+    if spellings := [name for name in _VALIDATION if name in source.splits]:
+        names = {spellings[0] if name in _VALIDATION and name not in spellings else name for name in names}
     for name in sorted(names - set(source.splits)):
         hint = suggest(name, source.splits, "splits")
         if list(source.splits) == ["train"]:
@@ -84,9 +91,13 @@ def select(spelling: str, split: Split) -> Selection:
 
 
 def _pieces(spelling: str) -> list[re.Match[str]]:
-    pieces = [_PIECE.fullmatch(piece) for piece in spelling.split("+")] if isinstance(spelling, str) else [None]
+    pieces = (
+        [_PIECE.fullmatch(piece) for piece in spelling.split("+")] if isinstance(spelling, str) else [None]
+    )
     if not all(pieces):
-        raise ConfigError(f"{spelling!r} is no split. Write a name or a slice: 'train', 'train[:90%]', 'test[:100]'.")
+        raise ConfigError(
+            f"{spelling!r} is no split. Write a name or a slice: 'train', 'train[:90%]', 'test[:100]'."
+        )
     return [piece for piece in pieces if piece]
 
 
@@ -99,5 +110,7 @@ def _bound(text: str | None, default: int, count: int, spelling: str) -> int:
     else:
         place = int(number) if abs(number) <= count and number.is_integer() else None
     if place is None:
-        raise DataError(f"'{spelling}': {text} is no place in a split of {count} examples. Use a count or a percentage within it.")
+        raise DataError(
+            f"'{spelling}': {text} is no place in a split of {count} examples. Use a count or a percentage within it."
+        )
     return count + place if place < 0 else place

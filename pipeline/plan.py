@@ -54,13 +54,17 @@ class Plan:
         if self.mixing is None:
             return program.slots_in([self.fields, self.conditions])
         grouped = program.needs(self.mixing.nodes, self.fields.values())
-        return program.slots_in([[slot for slot, group in self.mixing.stacked.items() if group in grouped], self.conditions])
+        return program.slots_in(
+            [[slot for slot, group in self.mixing.stacked.items() if group in grouped], self.conditions]
+        )
 
     @property
     def per_example(self) -> int:
         """How many of `nodes` run on each example apart. The rest run in one compiled loop over the batch."""
         start = max((number + 1 for number, node in enumerate(self.nodes) if node.obstacle), default=0)
-        slots = [slot for node in self.nodes[start:] for slot in (*node.inputs, *node.outputs) if not slot.shared]
+        slots = [
+            slot for node in self.nodes[start:] for slot in (*node.inputs, *node.outputs) if not slot.shared
+        ]
         is_small = all(math.prod(slot.shape[-3:]) <= _SMALL for slot in slots)
         return start if is_small else len(self.nodes)
 
@@ -70,8 +74,15 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, config: Config, selection: Selection, training: bool, count_classes: Callable[[], int | None]):
-        self._config, self._selection, self._training, self._count_classes = config, selection, training, count_classes
+    def __init__(
+        self, config: Config, selection: Selection, training: bool, count_classes: Callable[[], int | None]
+    ):
+        self._config, self._selection, self._training, self._count_classes = (
+            config,
+            selection,
+            training,
+            count_classes,
+        )
 
     def plan(self) -> Plan:
         try:
@@ -125,7 +136,9 @@ class Planner:
             if len(sizes := {step.entry.group_size for step in mixers}) > 1:
                 raise ConfigError(f"{mixers[0].where}: the mixers in one list must take groups of one size.")
             group_size, row_nodes, nodes = sizes.pop(), nodes, []
-            stacked = {s: Slot([group_size, *s.shape], s.dtype) for s in program.slots_in([walk.example, place])}
+            stacked = {
+                s: Slot([group_size, *s.shape], s.dtype) for s in program.slots_in([walk.example, place])
+            }
             walk = Walk(apply, ledger, *program.fill([place, walk.example], stacked))
             walk.take([*mixers, own_steps.cast(config.dtype)])
             self._refuse_unfixed(walk.example, group_size)
@@ -134,7 +147,7 @@ class Planner:
         else:
             walk.take([own_steps.cast(config.dtype)])
 
-        fills = {name: config.ignore_label for name in ledger.names(walk.example, "mask")}
+        fills = dict.fromkeys(ledger.names(walk.example, "mask"), config.ignore_label)
         plan = Plan(place, row, opened, nodes, 0, 0, 0, conditions, mixing, walk.example, fills, size)
         nodes = program.pruned(nodes, plan.wanted)
         fetched, decoded = (sum(node in nodes for node in part) for part in (fetching, decoding))
@@ -154,7 +167,9 @@ class Planner:
                     "or start from a preset that resizes, such as imagenet.gin."
                 )
             if group_size and slot.shape[:1] != [group_size]:
-                raise ConfigError(f"{where} must give {group_size} rows of '{name}' for a group, not {slot.shape}.")
+                raise ConfigError(
+                    f"{where} must give {group_size} rows of '{name}' for a group, not {slot.shape}."
+                )
 
     def _common_size(self) -> tuple[int, int] | None:
         offsets = np.unique(np.linspace(0, len(self._selection) - 1, _SIZES_SAMPLED).astype(np.int64))

@@ -52,14 +52,24 @@ def locator(
             epochs, padding = positions // count, tf.zeros(len(rows), tf.bool)
             ctx = OrderContext(order.name, epochs, _key(config.seed, "order", epochs), count)
             with order.blamed():
-                offsets = tf.convert_to_tensor(order.entry.function(positions % count, ctx, **order.arguments))
+                offsets = tf.convert_to_tensor(
+                    order.entry.function(positions % count, ctx, **order.arguments)
+                )
                 if not offsets.dtype.is_integer or not offsets.shape.is_compatible_with(positions.shape):
                     raise ConfigError("it must give one integer for each place.")
             offsets = tf.ensure_shape(tf.cast(offsets, tf.int64), positions.shape)
         else:
-            epochs, padding, offsets = tf.zeros_like(positions), positions >= count, tf.minimum(positions, count - 1)
+            epochs, padding, offsets = (
+                tf.zeros_like(positions),
+                positions >= count,
+                tf.minimum(positions, count - 1),
+            )
         steps = tf.fill([len(rows)], step)
-        return place_of(config.seed, selection.indices(offsets), epochs, steps, rows // group_size), offsets, padding
+        return (
+            place_of(config.seed, selection.indices(offsets), epochs, steps, rows // group_size),
+            offsets,
+            padding,
+        )
 
     step = Slot([], tf.int64)
     node, result = program.trace(order.name, locate, step)

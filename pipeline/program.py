@@ -12,7 +12,11 @@ from typing import Any
 import tensorflow as tf
 
 # XLA drops assertions without a word.
-_NEVER_COMPILED = {"Assert": "it holds an assertion", "PyFunc": "it calls Python", "EagerPyFunc": "it calls Python"}
+_NEVER_COMPILED = {
+    "Assert": "it holds an assertion",
+    "PyFunc": "it calls Python",
+    "EagerPyFunc": "it calls Python",
+}
 
 
 class Slot:
@@ -26,7 +30,9 @@ class Slot:
         return tf.TensorSpec(self.shape, self.dtype)
 
     def zeros(self) -> tf.Tensor:
-        return tf.zeros([1 if side is None else side for side in self.shape] if self.shape.rank else [], self.dtype)
+        return tf.zeros(
+            [1 if side is None else side for side in self.shape] if self.shape.rank else [], self.dtype
+        )
 
 
 Values = dict[Slot, tf.Tensor]
@@ -89,7 +95,9 @@ def pruned(nodes: Sequence[Node], wanted: Iterable[Slot]) -> list[Node]:
     """Without the nodes whose results are never used. One that only asserts or calls Python stays."""
     needed, kept = set(wanted), []
     for node in reversed(nodes):
-        if needed.intersection(node.outputs) or (not node.outputs and node.obstacle in _NEVER_COMPILED.values()):
+        if needed.intersection(node.outputs) or (
+            not node.outputs and node.obstacle in _NEVER_COMPILED.values()
+        ):
             needed.update(node.inputs)
             kept.append(node)
     return kept[::-1]
@@ -130,7 +138,10 @@ def probed(nodes: Sequence[Node]) -> list[Node]:
     for free, run_of in itertools.groupby(nodes, lambda node: node.obstacle is None):
         some = list(run_of)
         if free and not compiles(some):
-            some = [n if compiles([n]) else dataclasses.replace(n, obstacle="XLA lacks one of its ops") for n in some]
+            some = [
+                n if compiles([n]) else dataclasses.replace(n, obstacle="XLA lacks one of its ops")
+                for n in some
+            ]
         result += some
     return result
 
@@ -161,7 +172,10 @@ def over_rows(node: Node) -> Callable[[Values, int], Values]:
     def apply(values: Values, count: int) -> Values:
         rows = [tf.range(count), *fill(row_slots, values)]
         if count == 1:  # XLA would unroll a loop of one and fuse it differently, which changes low bits
-            outputs = [twice[:1] for twice in loop([tf.concat([row, row], 0) for row in rows], fill(shared_slots, values))]
+            outputs = [
+                twice[:1]
+                for twice in loop([tf.concat([row, row], 0) for row in rows], fill(shared_slots, values))
+            ]
         else:
             outputs = loop(rows, fill(shared_slots, values))
         return {**values, **dict(zip(node.outputs, outputs, strict=True))}
@@ -186,5 +200,9 @@ def _obstacle(traced: Any, inputs: Sequence[Slot]) -> str | None:
             return _NEVER_COMPILED[operation.op]
     # XLA accepts some shapes that depend on values, and then computes wrong pixels or recompiles for each.
     shapes = [slot.shape for slot in inputs]
-    shapes += [tf.TensorShape(shape) for operation in operations for shape in operation.attr["_output_shapes"].list.shape]
+    shapes += [
+        tf.TensorShape(shape)
+        for operation in operations
+        for shape in operation.attr["_output_shapes"].list.shape
+    ]
     return None if all(shape.is_fully_defined() for shape in shapes) else "its shapes vary"

@@ -9,7 +9,9 @@ import tensorflow as tf
 from ginfeed import program
 from ginfeed.program import Node, Slot, Values
 
-plain = tf.autograph.experimental.do_not_convert  # tf.data would otherwise rewrite our functions, which is slow
+plain = (
+    tf.autograph.experimental.do_not_convert
+)  # tf.data would otherwise rewrite our functions, which is slow
 
 
 def cores() -> int:
@@ -30,7 +32,10 @@ class RowRunner:
         self.slots = [*self._outputs, *self._passed]
 
     def batches(
-        self, keys: tf.data.Dataset, read: Callable[[tf.Tensor], tuple[Values, Any]], shared: Callable[[], Values]
+        self,
+        keys: tf.data.Dataset,
+        read: Callable[[tf.Tensor], tuple[Values, Any]],
+        shared: Callable[[], Values],
     ) -> tf.data.Dataset:
         """For each key, `read` gives a batch's values and a tag. Yields the tensors of `slots`, and the tag."""
         between = [slot for slot in self._between if not slot.shared]
@@ -45,7 +50,11 @@ class RowRunner:
 
         @plain
         def row_or_blank(*row: tf.Tensor) -> tf.data.Dataset:
-            opened = tf.data.Dataset.from_tensors(row).map(stage(self._front, self._inputs, between)).ignore_errors()
+            opened = (
+                tf.data.Dataset.from_tensors(row)
+                .map(stage(self._front, self._inputs, between))
+                .ignore_errors()
+            )
             blank = tf.data.Dataset.from_tensors(tuple(slot.zeros() for slot in self._outputs))
             return opened.map(stage(self._back, between, self._outputs)).concatenate(blank).take(1)
 
@@ -56,7 +65,9 @@ class RowRunner:
             count = values[self._inputs[0]].shape[0]
             whole = stage([*self._front, *self._back], self._inputs, self._outputs)
             # Guarding each row costs a tenth of a JPEG's time, so it is done only for a batch that has failed.
-            hopeful = rows.map(whole, cores(), deterministic=True).batch(count, drop_remainder=True).ignore_errors()
+            hopeful = (
+                rows.map(whole, cores(), deterministic=True).batch(count, drop_remainder=True).ignore_errors()
+            )
             careful = rows.interleave(row_or_blank, cores(), num_parallel_calls=cores(), deterministic=True)
             batch = hopeful.concatenate(careful.batch(count, drop_remainder=True)).take(1)
             rest = tf.data.Dataset.from_tensors((tuple(values[slot] for slot in self._passed), tag))

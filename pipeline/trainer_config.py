@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from ginfeed.api import Pipeline
 
 
-def _bound(files: Any = (), bindings: Any = (), data: Any = None, batch_size: Any = None, seed: Any = None) -> "_Request":
+def _bound(
+    files: Any = (), bindings: Any = (), data: Any = None, batch_size: Any = None, seed: Any = None
+) -> "_Request":
     return _Request([files] if isinstance(files, str) else files, bindings, data, batch_size, seed)
 
 

@@ -74,13 +74,17 @@ def _fit(value: Any, annotation: Any) -> Any:
 
 
 def _flattened(items: Any) -> list[Any]:
-    return [leaf for item in items for leaf in (_flattened(item) if isinstance(item, list | tuple) else [item])]
+    return [
+        leaf for item in items for leaf in (_flattened(item) if isinstance(item, list | tuple) else [item])
+    ]
 
 
 def _described(annotation: Any) -> str:
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
-        return " ".join([_described(arguments[0]), *(str(a) for a in arguments[1:] if isinstance(a, Between))])
+        return " ".join(
+            [_described(arguments[0]), *(str(a) for a in arguments[1:] if isinstance(a, Between))]
+        )
     if origin in _UNIONS:
         return ", or ".join(map(_described, arguments))
     if origin is Literal:

@@ -34,7 +34,9 @@ class Walk:
     def fetch(self, split: Split) -> None:
         self.views = [self._apply("fetch", lambda row: dict(split.fetch(row)), self.example)]
         for name in set(_RESERVED) & set(self.example):
-            raise DataError(f"The data has a field '{name}', a name that every batch uses already. Rename it.")
+            raise DataError(
+                f"The data has a field '{name}', a name that every batch uses already. Rename it."
+            )
 
     def decode(self, config: Config, size: tuple[int, int] | None) -> None:
         """With a `size`, every picture is required to have it."""
@@ -70,7 +72,9 @@ class Walk:
             for name, picture in example.items():
                 if isinstance(picture, Deferred) and (picture.is_fixed or not only_fixed):
                     is_idle = picture.is_plain and not picture.moves
-                    example[name] = picture.origin if is_idle else self._apply(picture.summary, Deferred.render, picture)
+                    example[name] = (
+                        picture.origin if is_idle else self._apply(picture.summary, Deferred.render, picture)
+                    )
 
     def _defer(self) -> None:
         for example in self.views:
@@ -84,7 +88,11 @@ class Walk:
             self._ledger.conditions = []
             result = step(example, Context(self._ledger, place, view))
             with step.blamed():
-                result = [_tensors(each) for each in result] if isinstance(result, list) and result else _tensors(result)
+                result = (
+                    [_tensors(each) for each in result]
+                    if isinstance(result, list) and result
+                    else _tensors(result)
+                )
                 return result, [tf.identity(condition) for condition in self._ledger.conditions]
 
         result, conditions = self._apply(step.name, call, example, self._place)
@@ -128,4 +136,7 @@ def _tensors(example: Any) -> Example:
         raise ConfigError(f"it must return the example, a dict, and gave {type(example).__name__}.")
     for name in set(_RESERVED) & set(example):
         raise ConfigError(f"it sets the field '{name}', a name that every batch uses already. Pick another.")
-    return {name: value if isinstance(value, Deferred) else tf.convert_to_tensor(value) for name, value in example.items()}
+    return {
+        name: value if isinstance(value, Deferred) else tf.convert_to_tensor(value)
+        for name, value in example.items()
+    }

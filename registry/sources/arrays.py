@@ -1,0 +1,146 @@
+"""`from_arrays`, for data that is in memory already."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed.registry.errors import DataError
+from ginfeed.registry.fields import Example, kind_by_name
+from ginfeed.registry.source import Source, Split
+
+
+def from_arrays(*, class_names: Sequence[str] | None = None, **splits: Mapping[str, Any]) -> Source:
+    """Data for `load`, from one dict of arrays a split: `from_arrays(train={"image": x, "label": y})`.
+
+    Images are uint8 [N, H, W, C] or [N, H, W], a list of such pictures of any sizes, or a list of encoded
+    files. Every field reaches the batch. The arrays are copied, so changing them later changes nothing.
+    """
+    if not splits:
+        raise DataError("from_arrays needs a split, such as train={'image': x, 'label': y}.")
+    with tf.init_scope(), tf.device("CPU"):
+        return _Arrays({name: _ArraySplit(name, fields) for name, fields in splits.items()}, class_names)
+
+
+class _ArraySplit(Split):
+    def __init__(self, name: str, fields: Mapping[str, Any]) -> None:
+        if not isinstance(fields, Mapping) or not fields:
+            raise DataError(
+                f"from_arrays: {name} must be a dict of arrays, such as {{'image': x, 'label': y}}."
+            )
+        self._name = name
+        self.columns: dict[str, tf.Tensor] = {}
+        self._ragged: dict[str, tf.TensorSpec] = {}  # fields whose rows differ in shape are kept serialised
+        for field, values in fields.items():
+            try:
+                self.columns[field] = self._column(field, values)
+            except (ValueError, TypeError) as error:
+                raise DataError(f"from_arrays: {name}['{field}']: {error}") from None
+        if len(set((lengths := {field: len(column) for field, column in self.columns.items()}).values())) > 1:
+            raise DataError(f"from_arrays: the fields of {name} differ in length: {lengths}.")
+
+    def _column(self, field: str, values: Any) -> tf.Tensor:
+        if isinstance(values, list | tuple) or getattr(values, "dtype", None) == object:
+            if all(isinstance(row, bytes | str) for row in values):
+                return tf.constant(list(values), tf.string)
+            rows = [np.asarray(row) for row in values]
+            if len({row.shape for row in rows}) > 1:
+                return self._ragged_column(field, rows)
+            values = rows
+        if not (array := np.asarray(values)).ndim:
+            raise ValueError("it needs one row for each example.")
+        return tf.constant(_checked(field, array).copy())
+
+    def _ragged_column(self, field: str, rows: list[np.ndarray]) -> tf.Tensor:
+        filled = [row for row in rows if row.size] or rows
+        dtype = np.result_type(*{row.dtype for row in filled})
+        if kind_by_name(field) == "label":
+            most = max(row.size for row in rows)
+            return tf.constant([[*row.flat, *[-1] * (most - row.size)] for row in rows], tf.int64)
+        rows = [row if row.size else row.reshape(0, *filled[0].shape[1:]) for row in rows]
+        rows = [_checked(field, row.astype(dtype)[None])[0] for row in rows]
+        varying = 2 if kind_by_name(field) in ("image", "mask") else 1
+        if len({row.shape[varying:] for row in rows}) > 1:
+            raise ValueError("its rows differ in their last axes. Give all of them the same channels.")
+        self._ragged[field] = tf.TensorSpec([None] * varying + list(rows[0].shape[varying:]), rows[0].dtype)
+        return tf.stack([tf.io.serialize_tensor(row) for row in rows])
+
+    def __len__(self) -> int:
+        return next(iter(self.columns.values())).shape[0]
+
+    def describe(self, index: int) -> str:
+        return f"row {index} of the arrays for '{self._name}'"
+
+    def read(self, indices: tf.Tensor) -> Example:
+        return {field: tf.gather(column, indices) for field, column in self.columns.items()}
+
+    def fetch(self, row: Example) -> Example:
+        parsed = {field: tf.io.parse_tensor(row[field], spec.dtype) for field, spec in self._ragged.items()}
+        return {
+            **row,
+            **{field: tf.ensure_shape(parsed[field], spec.shape) for field, spec in self._ragged.items()},
+        }
+
+
+def _checked(field: str, array: np.ndarray) -> np.ndarray:
+    kind = kind_by_name(field)
+    if kind == "image" and array.dtype.kind not in "SU":
+        if array.dtype != np.uint8:
+            raise ValueError(
+                f"pixels must be uint8, not {array.dtype}. Scale them to 0..255, then use astype('uint8')."
+            )
+        if array.ndim not in (3, 4) or (array.ndim == 4 and array.shape[3] > 4):
+            raise ValueError(
+                f"images must be [N, H, W, C] with the channels last, or [N, H, W], not {array.shape}."
+            )
+    if kind == "label" and array.dtype.kind in "SU":
+        raise ValueError("labels must be class numbers. Pass the names as class_names=.")
+    if kind == "label" and array.dtype.kind in "iub":
+        if array.shape[1:] == (1,):  # as Keras gives them
+            array = array[:, 0]
+        if array.ndim > 1 and array.size and array.min() == 0 and array.max() == 1:
+            raise ValueError(
+                "these could be class numbers or one-hot rows. For one-hot, use astype('float32')."
+            )
+        return array.astype(np.int64)
+    return array.astype(np.float32) if array.dtype == np.float64 else array
+
+
+class _Arrays(Source):
+    def __init__(self, splits: Mapping[str, _ArraySplit], class_names: Sequence[str] | None) -> None:
+        self._splits = splits
+        self._class_names = None if class_names is None else tuple(map(str, class_names))
+
+    @property
+    def splits(self) -> Sequence[str]:
+        return list(self._splits)
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self._class_names
+
+    @property
+    def num_classes(self) -> int | None:
+        if self._class_names is not None:
+            return len(self._class_names)
+        labels = [
+            split.columns["label"].numpy() for split in self._splits.values() if "label" in split.columns
+        ]
+        counts = [
+            int(y.max(initial=-1)) + 1 if y.dtype.kind == "i" else y.shape[-1] * (y.ndim > 1) for y in labels
+        ]
+        return max(counts, default=0) or None
+
+    def open(self, split: str, fields: Sequence[str]) -> Split:
+        return self._splits[split]
+
+    def identity(self) -> str:
+        digest = hashlib.sha256()
+        for name, split in sorted(self._splits.items()):
+            for field, column in sorted(split.columns.items()):
+                digest.update(repr((name, field, column.dtype.name, column.shape.as_list())).encode())
+                for row in column.numpy().flat if column.dtype == tf.string else [column.numpy().data]:
+                    digest.update(hashlib.sha256(row).digest())
+        return repr(("arrays", digest.hexdigest(), self._class_names))

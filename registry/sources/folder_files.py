@@ -1,0 +1,84 @@
+"""A split whose examples are files, for the sources that list them: folders, tables and annotations."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed.registry.fields import Example
+from ginfeed.registry.source import Split
+from ginfeed.registry.sources import folder_listing
+
+
+class Paths:
+    """Many paths in one string, which takes a third of the memory of a string for each."""
+
+    def __init__(self, chunks: Iterable[Sequence[str]]) -> None:
+        texts, lengths = [], [np.zeros(1, np.int64)]
+        for chunk in chunks:
+            encoded = list(map(os.fsencode, chunk))
+            texts.append(b"".join(encoded))
+            lengths.append(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+        text = b"".join(texts)
+        del texts
+        self._text, self._ends = tf.constant(text), tf.constant(np.cumsum(np.concatenate(lengths)))
+
+    def __len__(self) -> int:
+        return self._ends.shape[0] - 1
+
+    def __iter__(self) -> Iterator[str]:
+        text, ends = self._text.numpy(), self._ends.numpy()
+        return (os.fsdecode(text[ends[number] : ends[number + 1]]) for number in range(len(self)))
+
+    def spans(self, numbers: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._ends, numbers[..., None] + [0, 1])
+
+    def text(self, span: tf.Tensor) -> tf.Tensor:
+        start, end = tf.unstack(span)
+        return tf.raw_ops.Substr(input=self._text, pos=start, len=end - start)
+
+
+class FileSplit(Split):
+    """`files` gives each example's file for a field, as a number in `paths`; `columns` gives other fields."""
+
+    def __init__(
+        self, root: str, paths: Paths, files: Mapping[str, np.ndarray], columns: Mapping[str, np.ndarray]
+    ) -> None:
+        self._prefix, self._paths = folder_listing.join(root, "") if root else "", paths
+        self._files = {field: tf.constant(numbers, tf.int32) for field, numbers in files.items()}
+        self._columns = {field: tf.constant(values) for field, values in columns.items()}
+
+    def __len__(self) -> int:
+        return self._files["image"].shape[0]
+
+    def describe(self, index: int) -> str:
+        spans = [
+            self._paths.spans(self._files[field][index])
+            for field in ("image", "mask")
+            if field in self._files
+        ]
+        paths = [os.fsencode(self._prefix) + self._paths.text(span).numpy() for span in spans]
+        return " with ".join(path.decode(errors="backslashreplace") for path in paths)
+
+    def read(self, indices: tf.Tensor) -> Example:
+        spans = {
+            field: self._paths.spans(tf.gather(numbers, indices)) for field, numbers in self._files.items()
+        }
+        return {**spans, **{field: tf.gather(values, indices) for field, values in self._columns.items()}}
+
+    def fetch(self, row: Example) -> Example:
+        paths = {field: self._paths.text(row[field]) for field in self._files}
+        files = {field: tf.io.read_file(os.fsencode(self._prefix) + path) for field, path in paths.items()}
+        return {**row, **files, "file_name": paths["image"]}
+
+    def identity(self) -> str:
+        """Covers each file's size and every column. The caller adds the names."""
+        sizes = np.fromiter((folder_listing.size_of(self._prefix + path) for path in self._paths), "<i8")
+        digest = hashlib.sha256()
+        for field, numbers in sorted(self._files.items()):
+            digest.update(field.encode() + sizes[numbers.numpy()].tobytes())
+        for field, values in sorted(self._columns.items()):
+            digest.update(field.encode() + tf.io.serialize_tensor(values).numpy())
+        return digest.hexdigest()

@@ -1,0 +1,96 @@
+"""Lists the pictures under a folder, without the litter that systems and tools leave among them."""
+
+import collections
+import hashlib
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from ginfeed.registry.errors import DataError
+
+_LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
+_LITTER |= {"lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "readme", "license"}
+# Any other file is an example, so that a picture in a format that we cannot read is refused and not missed.
+_NO_PICTURES = frozenset(
+    ["7z", "aae", "avi", "bak", "cache", "csv", "db", "docx", "gin", "gz", "htm", "html", "ini", "ipynb", "json", "jsonl", "lnk", "log", "m4v", "mat", "md", "mkv", "mov", "mp4", "npy", "npz", "parquet", "pkl", "pt", "py", "rar", "sh", "tar", "tfrecord", "tfrecords", "tgz", "tmp", "tsv", "txt", "url", "xlsx", "xml", "xmp", "yaml", "yml", "zip"]
+)
+
+_log = logging.getLogger("ginfeed")
+
+
+def entries(folder: str, left_out: collections.Counter[str] | None = None) -> tuple[list[str], list[str]]:
+    """The names of a folder's subfolders, sorted, and of its pictures. Counts other files by their ending."""
+    folders, pictures = [], []
+    for name, is_folder in _scan(folder):
+        lowercase = name.lower()
+        if name[0] == "." or lowercase in _LITTER or name.endswith(":Zone.Identifier"):
+            continue
+        _, dot, ending = lowercase.rpartition(".")
+        if is_folder:
+            folders.append(name)
+        elif not dot or ending not in _NO_PICTURES:
+            pictures.append(name)
+        elif left_out is not None:
+            left_out[ending] += 1
+    return sorted(folders), pictures
+
+
+def pictures_under(root: str, start: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder from `start` down that has pictures, relative to `root` and ending in a slash, and their names."""
+    left_out: collections.Counter[str] = collections.Counter()
+    above = {os.path.realpath(root)} if start else set()
+    pending = [(start, above)]
+    while pending:
+        folder, above = pending.pop()
+        if (real := os.path.realpath(path := join(root, folder))) in above:
+            continue  # a link back to a folder that is being listed
+        subfolders, pictures = entries(path, left_out)
+        pending += [(f"{folder}{name}/", above | {real}) for name in reversed(subfolders)]
+        if pictures:
+            yield folder, pictures
+    if left_out:
+        counts = ", ".join(f"{count:,} .{ending}" for ending, count in sorted(left_out.items()))
+        _log.info("These files under %s are no pictures, and are left out: %s.", join(root, start), counts)
+
+
+def join(root: str, relative: str) -> str:
+    return f"{root.rstrip('/')}/{relative}"
+
+
+def composed(name: str) -> str:
+    """macOS may store an accent apart from its letter, and a copy elsewhere may not."""
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
+def rank(relative: str) -> bytes:
+    """Eight bytes, by which files are ordered. Stored runs depend on it, so it never changes."""
+    return hashlib.sha256(os.fsencode(composed(relative))).digest()[:8]
+
+
+def size_of(path: str) -> int:
+    """-1 for a file that is gone, which is reported when it is read."""
+    try:
+        return tf.io.gfile.stat(path).length if "://" in path else os.stat(path).st_size
+    except (OSError, tf.errors.OpError):
+        return -1
+
+
+def _scan(folder: str) -> list[tuple[str, bool]]:
+    try:
+        if "://" in folder:
+            names = tf.io.gfile.listdir(folder)
+            # Asking an object store about every picture would take hours.
+            is_folder = [
+                n.endswith("/") or ("." not in n and tf.io.gfile.isdir(join(folder, n))) for n in names
+            ]
+            return [(name.rstrip("/"), flag) for name, flag in zip(names, is_folder, strict=True)]
+        # Unlike gfile, this tells folders from files without a call each, and takes any bytes as a name.
+        with os.scandir(folder) as found:
+            return [(e.name, os.path.isdir(e.path) if e.is_symlink() else e.is_dir()) for e in found]
+    except (OSError, tf.errors.OpError) as error:
+        raise DataError(
+            f"Cannot list the folder '{folder}': {error}. Check the path and its permissions."
+        ) from None
