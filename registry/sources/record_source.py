@@ -1,0 +1,101 @@
+"""What the sources share whose examples are `tf.train.Example` records."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+
+import tensorflow as tf
+
+from ginfeed.registry.errors import DataError
+from ginfeed.registry.fields import Example
+from ginfeed.registry.source import Source, Split
+from ginfeed.registry.sources import record_fields, record_index
+from ginfeed.registry.sources.record_fields import Choice, Parse
+from ginfeed.registry.sources.record_index import Records, Unpack
+
+
+class RecordSplit(Split):
+    def __init__(self, records: Records, parse: Parse) -> None:
+        self._records, self._parse = records, parse
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def describe(self, index: int) -> str:
+        return self._records.describe(index)
+
+    def read(self, indices: tf.Tensor) -> Example:
+        return self._records.locate(indices)
+
+    def fetch(self, row: Example) -> Example:
+        return self._parse(record_index.read_record(row["file"], row["offset"]))
+
+
+class RecordSource(Source):
+    """`usual` gives the keys under which a field is looked for, unless `choice` binds one."""
+
+    def __init__(
+        self,
+        shards: Mapping[str, Sequence[str]],
+        choice: Choice,
+        usual: Mapping[str, Sequence[str]],
+        unpack: Unpack | None = None,
+        class_names: Sequence[str] | None = None,
+        num_classes: int | None = None,
+    ) -> None:
+        self._shards, self._choice, self._usual, self._unpack = shards, choice, usual, unpack
+        self._class_names = None if class_names is None else tuple(class_names)
+        self._stated_classes = num_classes if class_names is None else len(class_names)
+        self._indexed: dict[str, Records] = {}
+
+    @property
+    def splits(self) -> Sequence[str]:
+        return list(self._shards)
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        return self._class_names
+
+    @property
+    def num_classes(self) -> int | None:
+        return self._stated_classes or self._counted_classes
+
+    def open(self, split: str, fields: Sequence[str]) -> Split:
+        if not len(records := self._records(split)):
+            raise DataError(f"The split '{split}' has no records in {records.shards[:1]}. Write its shards again.")
+        where, first = records.first()
+        keys = self._choice.keys_for(fields, self._usual, self._keys_in(first), where)
+        if (key := keys.get("label")) and _is_withheld(first, key) and records.highest(key) < 0:
+            del keys["label"]
+        return RecordSplit(records, self._parser(keys, first, where))
+
+    def identity(self) -> str:
+        digests = [(split, self._records(split).digest) for split in sorted(self._shards)]
+        choice = self._choice
+        return repr(
+            (digests, sorted(choice.features.items()), choice.max_labels, self._class_names, self._stated_classes)
+        )
+
+    def _keys_in(self, first: tf.train.Example) -> Collection[str]:
+        return set(first.features.feature)
+
+    def _parser(self, keys: Mapping[str, str], first: tf.train.Example, where: str) -> Parse:
+        return record_fields.example_parser(self._choice, keys, first, where)
+
+    def _records(self, split: str) -> Records:
+        if split not in self._indexed:
+            self._indexed[split] = Records(self._shards[split], self._unpack)
+        return self._indexed[split]
+
+    @functools.cached_property
+    def _counted_classes(self) -> int | None:
+        highest = -1
+        for records in filter(len, map(self._records, self._shards)):
+            present = self._keys_in(records.first()[1])
+            if (key := self._choice.key("label", self._usual.get("label", ()), present)) and key in present:
+                highest = max(highest, records.highest(key))
+        return highest + 1 or None
+
+
+def _is_withheld(example: tf.train.Example, key: str) -> bool:
+    """Public test sets stand -1 in for each label."""
+    return key in example.features.feature and example.features.feature[key].int64_list.value == [-1]

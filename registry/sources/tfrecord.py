@@ -1,0 +1,52 @@
+"""`tfrecord:` shards of `tf.train.Example` records."""
+
+import tensorflow as tf
+
+from ginfeed.registry.catalog import source
+from ginfeed.registry.errors import DataError
+from ginfeed.registry.parameters import Count
+from ginfeed.registry.source import Source
+from ginfeed.registry.sources import manifest, record_files, record_index
+from ginfeed.registry.sources.record_fields import Choice, Features
+from ginfeed.registry.sources.record_source import RecordSource
+
+DEFAULT_KEYS = {
+    "image": "image/encoded",
+    "label": "image/class/label",
+    "shuffled_label": "image/class/shuffled_label",
+    "file_name": "image/filename",
+    "mask": "image/segmentation/class/encoded",
+    "prev_image": "prev_image/encoded",
+    "prev_mask": "prev_image/segmentation/class/encoded",
+    "next_image": "next_image/encoded",
+    "next_mask": "next_image/segmentation/class/encoded",
+}
+
+_FORMAT = record_files.Format("TFRecord", "tfrecords?|tfrecs?|tfr|records?", needs_ending=False)
+
+
+def _recognizes(path: str) -> bool:
+    if tf.io.gfile.isdir(path) and tf.io.gfile.exists(f"{path}/{manifest.FILE_NAME}"):
+        return True
+    try:
+        return (shard := record_files.probe(path, _FORMAT)) is not None and record_index.looks_like_records(shard)
+    except DataError:
+        return False
+
+
+@source("tfrecord", recognizes=_recognizes)
+def tfrecord(location: str, *, features: Features | None = None, max_labels: Count | None = None) -> Source:
+    """TFRecord shards, plain or compressed: a folder, a file, or a pattern in which `{split}` names the split.
+
+    Args:
+        features: The record key of each field that is not under its default key, or None to go without it.
+        max_labels: For several labels a record: the length to which they are padded with -1.
+    """
+    folder = record_files.absolute(location)
+    if packed := manifest.Manifest.read(folder):
+        shards = {split: [f"{folder}/{name}" for name in names] for split, names in packed.splits.items()}
+    else:
+        packed, shards = manifest.Manifest(complete=True), record_files.find_splits(location, _FORMAT)
+    choice = Choice("tfrecord", {**packed.features, **(features or {})}, max_labels or packed.max_labels)
+    usual = {field: [key] for field, key in DEFAULT_KEYS.items()}
+    return RecordSource(shards, choice, usual, class_names=packed.class_names, num_classes=packed.num_classes)

@@ -1,0 +1,152 @@
+import io
+import pathlib
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as library
+
+import ginfeed
+from ginfeed.registry.errors import DataError
+from ginfeed.registry.sources.tfds import tfds
+from record_support import fetch, png, recognized_as, rows
+
+FIELDS = ["image", "label"]
+
+
+class GinfeedToy(library.core.GeneratorBasedBuilder):
+    VERSION = library.core.Version("1.0.0")
+    pkg_dir_path = library.core.Path(__file__).parent
+
+    def _info(self):
+        kinds = library.features
+        features = {
+            "photo": kinds.Image(),
+            "species": kinds.ClassLabel(names=["cat", "dog", "eel"]),
+            "segmentation_mask": kinds.Image(shape=(None, None, 1)),
+            "depth": kinds.Image(shape=(2, 2, 1), dtype=np.float32),
+            "id": kinds.Text(),
+            "meta": {"number": np.int32},
+            "objects": kinds.Sequence({"label": kinds.ClassLabel(names=["x", "y"])}),
+        }
+        return library.core.DatasetInfo(
+            builder=self, features=kinds.FeaturesDict(features), supervised_keys=("photo", "species")
+        )
+
+    def _split_generators(self, manager):
+        return {"train": self._generate_examples(25, True), "test": self._generate_examples(4, False)}
+
+    def _generate_examples(self, count, labelled):
+        for number in range(count):
+            example = {
+                "photo": io.BytesIO(png(number, 32)),
+                "species": number % 3 if labelled else -1,
+                "segmentation_mask": np.full((32, 32, 1), number, np.uint8),
+                "depth": np.ones((2, 2, 1), np.float32),
+                "id": f"n{number}",
+                "meta": {"number": number},
+                "objects": {"label": [1] * (number % 3)},
+            }
+            yield number, example
+
+
+class GinfeedUnreachable(GinfeedToy):
+    def _split_generators(self, manager):
+        raise ConnectionError("no route")
+
+
+def prepare(folder, file_format="tfrecord"):
+    builder = GinfeedToy(data_dir=folder, file_format=file_format)
+    builder.download_and_prepare(download_config=library.download.DownloadConfig(num_shards=3, try_download_gcs=False))
+    return builder
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    return prepare(tmp_path_factory.mktemp("tfds"))
+
+
+def in_order(builder, split):
+    config = library.ReadConfig(interleave_cycle_length=1)
+    skipped = {name: library.decode.SkipDecoding() for name in ("photo", "segmentation_mask")}
+    return list(
+        builder.as_dataset(split, shuffle_files=False, read_config=config, decoders=skipped).as_numpy_iterator()
+    )
+
+
+@pytest.mark.parametrize("file_format", ["tfrecord", "array_record", "parquet"])
+def test_every_format_gives_the_examples_of_tfds_in_its_order(toy, tmp_path, file_format):
+    folder = prepare(tmp_path, file_format).data_dir
+    source = tfds(folder, features={"number": "meta/number"})
+    found = rows(source.open("train", [*FIELDS, "mask", "id", "number"]))
+    assert found == [
+        {
+            "image": e["photo"],
+            "label": e["species"],
+            "mask": e["segmentation_mask"],
+            "id": e["id"],
+            "number": e["meta"]["number"],
+        }
+        for e in in_order(toy, "train")
+    ]
+    assert (source.class_names, source.num_classes) == (("cat", "dog", "eel"), 3)
+    assert recognized_as(folder) == recognized_as(pathlib.Path(folder).parent) == ["tfds"]
+
+    shard = next(pathlib.Path(folder).glob("*train*00001-of*"))
+    shard.write_bytes(shard.read_bytes()[:200])
+    with pytest.raises(DataError, match=shard.name):
+        tfds(folder).open("train", FIELDS)
+
+
+def test_a_slice_selects_what_it_does_in_tfds(toy):
+    pipe = ginfeed.load("cifar10.gin", data=toy.data_dir, batch_size=32)
+    (batch,) = pipe.iterate("train[30%:90%]", training=False)
+    assert batch["label"][batch["valid"]].tolist() == [e["species"] for e in in_order(toy, "train[30%:90%]")]
+
+
+def test_a_name_is_prepared_once_and_then_found(tmp_path):
+    first = tfds("ginfeed_toy", data_dir=str(tmp_path))
+    assert len(first.open("train", FIELDS)) == 25
+    assert tfds("ginfeed_toy:1.0.0", data_dir=str(tmp_path)).identity() == first.identity()
+
+
+def test_withheld_labels_leave_the_split_usable(toy):
+    assert [set(row) for row in rows(tfds(toy.data_dir).open("test", FIELDS))] == [{"image"}] * 4
+
+
+def test_a_sequence_of_labels_needs_max_labels(toy):
+    source = tfds(toy.data_dir, features={"label": "objects/label"}, max_labels=2)
+    expected = [[*e["objects"]["label"], -1, -1][:2] for e in in_order(toy, "train")]
+    assert [row["label"].tolist() for row in rows(source.open("train", FIELDS))] == expected
+    assert source.class_names == ("x", "y")
+    with pytest.raises(tf.errors.OpError, match=r"source\.tfds\.max_labels"):
+        fetch(tfds(toy.data_dir, features={"label": "objects/label"}).open("train", FIELDS), expected.index([1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        ({"image": "picture"}, r"no key 'picture'.*meta/number.*source.tfds.features"),
+        ({"image": "depth"}, "cannot be the field 'image'"),
+        ({"label": "id"}, "cannot be the field 'label'"),
+    ],
+)
+def test_a_feature_that_cannot_serve_is_refused(toy, features, message):
+    with pytest.raises(DataError, match=message):
+        tfds(toy.data_dir, features=features).open("train", FIELDS)
+
+
+def test_a_shard_that_lost_whole_records_is_refused(toy, tmp_path):
+    folder = shutil.copytree(toy.data_dir, tmp_path / "copy")
+    assert tfds(str(folder)).identity() == tfds(toy.data_dir).identity()
+    next(folder.glob("*train*00001-of*")).write_bytes(b"")
+    with pytest.raises(DataError, match="has 0 records, and TFDS wrote"):
+        tfds(str(folder)).open("train", FIELDS)
+
+
+def test_failures_come_with_a_remedy(tmp_path):
+    with pytest.raises(DataError, match=r"(?s)could not prepare.*no route.*tfds:FOLDER"):
+        tfds("ginfeed_unreachable", data_dir=str(tmp_path))
+    with pytest.raises(DataError, match="no prepared TFDS folder"):
+        tfds(str(tmp_path))
