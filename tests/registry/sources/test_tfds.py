@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as library
+from record_support import fetch, png, recognized_as, rows
 
 import ginfeed
 from ginfeed.registry.errors import DataError
 from ginfeed.registry.sources.tfds import tfds
-from record_support import fetch, png, recognized_as, rows
 
 FIELDS = ["image", "label"]
 

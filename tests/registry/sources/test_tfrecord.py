@@ -16,6 +16,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from record_support import damaged, fetch, png, recognized_as, rows
 
 import ginfeed
 from ginfeed.registry import catalog
@@ -23,7 +24,6 @@ from ginfeed.registry.errors import DataError
 from ginfeed.registry.sources import record_cache, record_index
 from ginfeed.registry.sources.manifest import Manifest
 from ginfeed.registry.sources.tfrecord import tfrecord
-from record_support import damaged, fetch, png, recognized_as, rows
 
 IMAGE, LABEL = "image/encoded", "image/class/label"
 FIELDS = ["image", "label"]

@@ -1,0 +1,71 @@
+"""`parquet:` files with pictures in a column, as Hugging Face stores image data sets."""
+
+import json
+from typing import Any
+
+from ginfeed.registry.catalog import source
+from ginfeed.registry.errors import DataError
+from ginfeed.registry.parameters import Count
+from ginfeed.registry.source import Source
+from ginfeed.registry.sources import record_cache, record_copies, record_files
+from ginfeed.registry.sources.record_fields import Choice, Features
+from ginfeed.registry.sources.record_source import RecordSource
+
+_FORMAT = record_files.Format("Parquet", "parquet|pq")
+_MASKS = ["mask", "segmentation_mask", "segmentation", "annotation"]
+
+
+@source("parquet", recognizes=lambda path: record_files.probe(path, _FORMAT) is not None)
+def parquet(location: str, *, features: Features | None = None, max_labels: Count | None = None) -> Source:
+    """Parquet files: a folder, a file, or a pattern. Each split is unpacked once into the cache.
+
+    Args:
+        features: The column of each field that is not under its usual name, or None to go without it.
+        max_labels: For a list of labels a row: the length to which they are padded with -1.
+    """
+    shards = record_files.find_splits(location, _FORMAT)
+    choice = Choice("parquet", features or {}, max_labels)
+    files = [file for split in shards.values() for file in split]
+    described = dict(zip(files, record_cache.over_shards(_columns, files, "Reading schemas"), strict=True))
+    columns = {name: about for each in described.values() for name, about in each.items()}
+    pictures = [name for name, about in columns.items() if about.get("_type") == "Image"]
+    classed = [name for name, about in columns.items() if _names(about)]
+    images = ["image", "img", *(pictures if len(pictures) == 1 else [])]
+    # Segmentation sets often keep their masks under `label`.
+    labels = [name for name in ("label", "labels") if name not in pictures]
+    usual = {
+        "image": images,
+        "label": [*labels, "fine_label", *(classed if len(classed) == 1 else [])],
+        "mask": [*_MASKS, *(name for name in ("label", "labels") if name in pictures)],
+        "file_name": ["file_name", f"{choice.key('image', images, columns)}/path"],
+    }
+    label = choice.key("label", usual["label"], columns) or ""
+    tables = {names: file for file, each in described.items() if (names := _names(each.get(label, {})))}
+    if len(tables) > 1:
+        one, other, *_ = tables.values()
+        raise DataError(f"{one} and {other} list different classes for '{label}'. Write them with one class table.")
+    return RecordSource(shards, choice, usual, record_copies.from_parquet_columns, next(iter(tables), None))
+
+
+def _columns(shard: str) -> dict[str, dict[str, Any]]:
+    """Each column, and what Hugging Face says about it."""
+
+    def build() -> bytes:
+        with record_copies.parquet_file(shard) as file:
+            schema = file.schema_arrow
+            about = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+            return json.dumps({name: _inside(about, "info", "features", name) for name in schema.names}).encode()
+
+    return json.loads(record_cache.cached("columns", shard, build))
+
+
+def _inside(tree: Any, *path: str) -> dict[str, Any]:
+    for name in path:
+        tree = tree.get(name) if isinstance(tree, dict) else None
+    tree = tree[0] if isinstance(tree, list) and tree else tree  # an older way to write a sequence
+    return tree if isinstance(tree, dict) else {}
+
+
+def _names(about: dict[str, Any]) -> tuple[str, ...]:
+    names = (_inside(about, "feature") or about).get("names")
+    return tuple(map(str, names)) if isinstance(names, list) else ()
