@@ -110,18 +110,14 @@ class Pipeline:
         """Yields dicts of read-only NumPy arrays: without end in training, and once through in evaluation."""
         feed, given = self._prepare(split, options)
         with _eagerly_on_cpu():
-            return feed.arrays(
-                self._rows(given.host_index, given.host_count), given.start_step, None, given.pad
-            )
+            return feed.arrays(self._rows(given.host_index, given.host_count), given.start_step, None, given.pad)
 
     def batch_at(self, split: str, step: int, **options: Any) -> Batch:
         """The batch that `iterate` yields at a step, without computing those before it."""
         if "start_step" in options:
             raise ConfigError("batch_at takes the step itself. Drop start_step.")
         feed, given = self._prepare(split, options)
-        step = _whole(
-            "step", step, _MAX_POSITION // self._config.batch_size if feed.training else feed.steps_per_epoch
-        )
+        step = _whole("step", step, _MAX_POSITION // self._config.batch_size if feed.training else feed.steps_per_epoch)
         with _eagerly_on_cpu():
             (batch,) = feed.arrays(self._rows(given.host_index, given.host_count), step, step + 1, pad=True)
         return batch if given.pad else {name: rows[batch["index"] >= 0] for name, rows in batch.items()}
@@ -154,9 +150,7 @@ class Pipeline:
     @functools.cached_property
     def _source(self) -> Source:
         if (data := self._config.data) is None:
-            raise ConfigError(
-                "No data is named. Pass data= to load, or bind DATA. 'shapes:' needs no download."
-            )
+            raise ConfigError("No data is named. Pass data= to load, or bind DATA. 'shapes:' needs no download.")
         if isinstance(data, Source):
             return data
         opener, location = data
@@ -217,9 +211,7 @@ class Pipeline:
         if (size := self._config.batch_size) % count:
             nearest = " or ".join(str(n) for n in (size // count * count, (size // count + 1) * count) if n)
             where = self._config.bindings["BATCH_SIZE"].where
-            raise ConfigError(
-                f"{where}: {count} {what} cannot share a batch of {size} equally. Use {nearest}."
-            )
+            raise ConfigError(f"{where}: {count} {what} cannot share a batch of {size} equally. Use {nearest}.")
 
 
 def _whole(name: str, value: Any, limit: int, least: int = 0) -> int:

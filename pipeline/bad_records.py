@@ -38,9 +38,7 @@ class Reporter:
             cause = self._cause(index, position // len(self._selection) if self._training else 0, int(step))
             finding = f"{self._selection.split.describe(index)} (example {index} of '{self._selection.name}'): {cause}"
             if self._config.on_error == "raise":
-                raise DataError(
-                    f"{finding}\nMend it, or bind ON_ERROR = 'mask' to keep such rows with `valid` false."
-                )
+                raise DataError(f"{finding}\nMend it, or bind ON_ERROR = 'mask' to keep such rows with `valid` false.")
             self._logged.add(index)
             _log.warning("Masking a bad record. %s", finding)
 

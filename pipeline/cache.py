@@ -25,10 +25,7 @@ def reader(plan: Plan, selection: Selection) -> Read:
 
     def read(indices: tf.Tensor, offsets: tf.Tensor) -> Values:
         rows = selection.split.read(indices)
-        values = {
-            slot: tf.ensure_shape(rows[name], [*indices.shape, *slot.shape])
-            for name, slot in plan.row.items()
-        }
+        values = {slot: tf.ensure_shape(rows[name], [*indices.shape, *slot.shape]) for name, slot in plan.row.items()}
         return {**values, plan.opened: tf.ones(indices.shape, tf.bool)}
 
     return read
@@ -43,9 +40,7 @@ def cached(plan: Plan, selection: Selection) -> tuple[Plan, Read]:
 
     def live_after(count: int) -> list[Slot]:
         return [
-            slot
-            for slot in program.needs(plan.nodes[count:], plan.wanted)
-            if slot not in placed and not slot.shared
+            slot for slot in program.needs(plan.nodes[count:], plan.wanted) if slot not in placed and not slot.shared
         ]
 
     is_random = any(placed.intersection(node.inputs) for node in plan.nodes[: plan.decoded])
@@ -85,9 +80,7 @@ def _filled(runner: RowRunner, read: Read, selection: Selection) -> Values:
 
     tables = [np.empty([count, *slot.shape], slot.dtype.as_numpy_dtype) for slot in runner.slots]
     chunks = runner.batches(tf.data.Dataset.range(0, count, at_once), read_from, dict)
-    with tqdm.tqdm(
-        total=count, desc=f"Caching {selection.name}", unit=" examples", delay=2, disable=None
-    ) as progress:
+    with tqdm.tqdm(total=count, desc=f"Caching {selection.name}", unit=" examples", delay=2, disable=None) as progress:
         for chunk, start in chunks.as_numpy_iterator():
             for table, rows in zip(tables, chunk, strict=True):
                 table[start : start + at_once] = rows[: count - start]

@@ -98,9 +98,7 @@ def read_config(files: Sequence[Any], bindings: Any, data: Any, batch_size: Any,
         data = resolver.step(Reference(f"source.{kind}", resolver.where("DATA"))), location
     resolver.refuse_unread()
     if setting["BATCH_SIZE"] is None:
-        raise ConfigError(
-            "The batch size is not set. Start from a preset, bind BATCH_SIZE, or pass batch_size=."
-        )
+        raise ConfigError("The batch size is not set. Start from a preset, bind BATCH_SIZE, or pass batch_size=.")
 
     scalars = {name.lower(): value for name, value in setting.items() if name not in ("DATA", "EXTRA_FIELDS")}
     return Config(
@@ -116,7 +114,7 @@ def read_config(files: Sequence[Any], bindings: Any, data: Any, batch_size: Any,
 
 
 def _defaults() -> list[Binding]:
-    macros = {name: default for name, (_, default) in _SETTINGS.items()} | {slot: [] for slot in _SLOTS}
+    macros: dict[str, Any] = {name: default for name, (_, default) in _SETTINGS.items()} | {slot: [] for slot in _SLOTS}
     return [
         *(Binding("", name, "", value, "default") for name, value in macros.items()),
         *(Binding("", "Pipeline", name, value, "default") for name, value in _PIPELINE_DEFAULTS.items()),

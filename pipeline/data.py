@@ -1,6 +1,7 @@
 """Finds the source that `data` names, and the examples that a split's name selects."""
 
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -27,17 +28,13 @@ def locate(data: str, where: str) -> tuple[str, str]:
         return prefixed[1], os.path.expanduser(prefixed[2])
     path = os.path.expanduser(data)
     if prefixed and not tf.io.gfile.exists(path):
-        raise ConfigError(
-            f"{where}: there is no source '{prefixed[1]}:'. {suggest(prefixed[1], sources, 'sources')}"
-        )
+        raise ConfigError(f"{where}: there is no source '{prefixed[1]}:'. {suggest(prefixed[1], sources, 'sources')}")
     kinds = [name for name, entry in sources.items() if path and entry.recognizes and entry.recognizes(path)]
     if len(kinds) == 1:
         return kinds[0], path
     if path and tf.io.gfile.exists(path):
         prefixes = ", ".join(f"{name}:" for name in sorted(kinds or sources))
-        raise DataError(
-            f"{where}: cannot tell what kind of data '{data}' holds. Put one of {prefixes} before it."
-        )
+        raise DataError(f"{where}: cannot tell what kind of data '{data}' holds. Put one of {prefixes} before it.")
     hint = f"Did you mean '{data}:'?" if data in sources else "For a TFDS data set, write tfds:NAME."
     raise DataError(f"{where}: there is no data at '{data}'. {hint}")
 
@@ -56,7 +53,7 @@ class Selection:
     def indices(self, offsets: tf.Tensor) -> tf.Tensor:
         """Maps places in the selection to places in the unsliced split."""
         indices, passed = offsets + self.ranges[0].start, 0
-        for before, after in zip(self.ranges, self.ranges[1:], strict=False):
+        for before, after in itertools.pairwise(self.ranges):
             passed += len(before)
             indices += tf.where(offsets >= passed, np.int64(after.start - before.stop), np.int64(0))
         return indices
@@ -91,13 +88,9 @@ def select(spelling: str, split: Split) -> Selection:
 
 
 def _pieces(spelling: str) -> list[re.Match[str]]:
-    pieces = (
-        [_PIECE.fullmatch(piece) for piece in spelling.split("+")] if isinstance(spelling, str) else [None]
-    )
+    pieces = [_PIECE.fullmatch(piece) for piece in spelling.split("+")] if isinstance(spelling, str) else [None]
     if not all(pieces):
-        raise ConfigError(
-            f"{spelling!r} is no split. Write a name or a slice: 'train', 'train[:90%]', 'test[:100]'."
-        )
+        raise ConfigError(f"{spelling!r} is no split. Write a name or a slice: 'train', 'train[:90%]', 'test[:100]'.")
     return [piece for piece in pieces if piece]
 
 

@@ -19,9 +19,7 @@ from ginfeed.stream import Stream
 
 
 class Feed:
-    def __init__(
-        self, config: Config, selection: Selection, training: bool, count_classes: Callable[[], int | None]
-    ):
+    def __init__(self, config: Config, selection: Selection, training: bool, count_classes: Callable[[], int | None]):
         self.config, self.selection, self.training = config, selection, training
         planner = Planner(config, selection, training, count_classes)
         self.plan = planner.plan()
@@ -37,30 +35,20 @@ class Feed:
     def element_spec(self) -> dict[str, tf.TensorSpec]:
         rows = {name: self.plan.row_spec(name) for name in self.plan.fields}
         rows |= {"index": tf.TensorSpec([], tf.int64), "valid": tf.TensorSpec([], tf.bool)}
-        return {
-            name: tf.TensorSpec([self.config.batch_size, *row.shape], row.dtype) for name, row in rows.items()
-        }
+        return {name: tf.TensorSpec([self.config.batch_size, *row.shape], row.dtype) for name, row in rows.items()}
 
     def dataset(self, rows: range, start: int, replicas: int, pad: bool) -> tf.data.Dataset:
         """The batches of some rows, each cut into one piece for each replica."""
         tagged = self._tagged(rows, start, None)
-        dataset = tagged.map(
-            plain(lambda step, batch: self._reporter.report_in_graph(step, rows.start, batch))
-        )
+        dataset = tagged.map(plain(lambda step, batch: self._reporter.report_in_graph(step, rows.start, batch)))
         if replicas > 1:
             dataset = dataset.rebatch(len(rows) // replicas, drop_remainder=True)
         if not pad and not self.training:
             dataset = dataset.filter(plain(lambda batch: batch["index"][0] >= 0))
-            dataset = dataset.map(
-                plain(lambda batch: _unpadded(batch, tf.math.count_nonzero(batch["index"] >= 0)))
-            )
+            dataset = dataset.map(plain(lambda batch: _unpadded(batch, tf.math.count_nonzero(batch["index"] >= 0))))
         else:
             # A distribution strategy keeps the batch axis static only if it knows that the stream is endless.
-            count = (
-                tf.data.INFINITE_CARDINALITY
-                if self.training
-                else max(self.steps_per_epoch - start, 0) * replicas
-            )
+            count = tf.data.INFINITE_CARDINALITY if self.training else max(self.steps_per_epoch - start, 0) * replicas
             dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
         return dataset.prefetch(replicas)
 
@@ -78,9 +66,7 @@ class Feed:
                     if len(batch["index"]):
                         yield batch
             except tf.errors.OpError as error:
-                raise DataError(
-                    f"A step failed on '{self.selection.name}': {plain_message(error)}"
-                ) from error
+                raise DataError(f"A step failed on '{self.selection.name}': {plain_message(error)}") from error
 
         return reported()
 

@@ -73,23 +73,17 @@ class Reader:
 
     def read_file(self, name: Any, parents: tuple[Path, ...] = (), where: str = "load") -> None:
         if not isinstance(name, str | os.PathLike):
-            raise ConfigError(
-                f"{where}: {name!r} is no gin file. Pass each path or preset name as an argument."
-            )
+            raise ConfigError(f"{where}: {name!r} is no gin file. Pass each path or preset name as an argument.")
         folders = [*(parent.parent for parent in parents[-1:]), Path.cwd(), PRESETS]
         candidates = (folder / Path(name).expanduser() for folder in folders)
         path = next((candidate.resolve() for candidate in candidates if candidate.is_file()), None)
         if path is None:
-            siblings = [
-                str(Path(name).parent / near.name) for near in (folders[0] / name).parent.glob("*.gin")
-            ]
+            siblings = [str(Path(name).parent / near.name) for near in (folders[0] / name).parent.glob("*.gin")]
             hint = suggest(str(name), [*preset_names(), *siblings], "presets")
             raise ConfigError(f"{where}: there is no gin file or preset '{name}'. {hint}")
         if path in parents:
             cycle = " -> ".join(file.name for file in (*parents[parents.index(path) :], path))
-            raise ConfigError(
-                f"{where}: these includes form a cycle: {cycle}. Remove one, or rename your file."
-            )
+            raise ConfigError(f"{where}: these includes form a cycle: {cycle}. Remove one, or rename your file.")
         if len(parents) >= MAX_INCLUDE_DEPTH:
             raise ConfigError(f"{where}: includes nest more than {MAX_INCLUDE_DEPTH} deep. Flatten them.")
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -164,9 +158,7 @@ class _Parser(config_parser.ParserDelegate):
     def _where(self, spelling: str) -> str:
         # The parser has read on by now, in a list perhaps to a later line.
         reached = min(self._parser.current_token.start[0], len(self._lines))
-        holding = (
-            line for line in range(reached, 0, -1) if spelling in self._lines[line - 1].partition("#")[0]
-        )
+        holding = (line for line in range(reached, 0, -1) if spelling in self._lines[line - 1].partition("#")[0])
         return f"{self._name}:{next(holding, reached)}"
 
 

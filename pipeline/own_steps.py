@@ -21,9 +21,7 @@ def settle(fields: Sequence[str]) -> Step:
     """After decoding: the fields that were asked for are there, stray text is gone, and labels are 32-bit."""
 
     def step(example: Example, ctx: Context) -> Example:
-        if missing := [
-            name for name in fields if name not in example and ctx.kind(name) not in ("label", "mask")
-        ]:
+        if missing := [name for name in fields if name not in example and ctx.kind(name) not in ("label", "mask")]:
             raise DataError(
                 f"The data has no field '{missing[0]}'; it gave {', '.join(example) or 'none'}. "
                 "Check EXTRA_FIELDS and Pipeline.fields."
@@ -39,9 +37,7 @@ def settle(fields: Sequence[str]) -> Step:
             if not is_text[name]:
                 label = settled[name]
                 settled[name] = (
-                    tf.saturate_cast(label, tf.int32)
-                    if label.dtype.is_integer
-                    else tf.cast(label, tf.float32)
+                    tf.saturate_cast(label, tf.int32) if label.dtype.is_integer else tf.cast(label, tf.float32)
                 )
         return settled
 
@@ -58,9 +54,7 @@ def require_size(size: tuple[int, int]) -> Step:
                 f"its {name} is not {size[0]} by {size[1]} pixels like the others, and no step resizes it. "
                 "Use a preset that resizes, such as imagenet.gin. Its height and width:"
             )
-            with tf.control_dependencies(
-                [tf.debugging.Assert(tf.reduce_all(found == size), [message, found])]
-            ):
+            with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(found == size), [message, found])]):
                 fixed[name] = tf.ensure_shape(example[name], [*size, None])
         return fixed
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ginfeed import own_steps, positions, program
+from ginfeed import compiling, own_steps, positions, program
 from ginfeed.config import Config
 from ginfeed.data import Selection
 from ginfeed.program import Node, Slot
@@ -62,9 +62,7 @@ class Plan:
     def per_example(self) -> int:
         """How many of `nodes` run on each example apart. The rest run in one compiled loop over the batch."""
         start = max((number + 1 for number, node in enumerate(self.nodes) if node.obstacle), default=0)
-        slots = [
-            slot for node in self.nodes[start:] for slot in (*node.inputs, *node.outputs) if not slot.shared
-        ]
+        slots = [slot for node in self.nodes[start:] for slot in (*node.inputs, *node.outputs) if not slot.shared]
         is_small = all(math.prod(slot.shape[-3:]) <= _SMALL for slot in slots)
         return start if is_small else len(self.nodes)
 
@@ -74,9 +72,7 @@ class Plan:
 
 
 class Planner:
-    def __init__(
-        self, config: Config, selection: Selection, training: bool, count_classes: Callable[[], int | None]
-    ):
+    def __init__(self, config: Config, selection: Selection, training: bool, count_classes: Callable[[], int | None]):
         self._config, self._selection, self._training, self._count_classes = (
             config,
             selection,
@@ -136,13 +132,11 @@ class Planner:
             if len(sizes := {step.entry.group_size for step in mixers}) > 1:
                 raise ConfigError(f"{mixers[0].where}: the mixers in one list must take groups of one size.")
             group_size, row_nodes, nodes = sizes.pop(), nodes, []
-            stacked = {
-                s: Slot([group_size, *s.shape], s.dtype) for s in program.slots_in([walk.example, place])
-            }
+            stacked = {s: Slot([group_size, *s.shape], s.dtype) for s in program.slots_in([walk.example, place])}
             walk = Walk(apply, ledger, *program.fill([place, walk.example], stacked))
             walk.take([*mixers, own_steps.cast(config.dtype)])
             self._refuse_unfixed(walk.example, group_size)
-            mixing = Mixing(group_size, stacked, program.probed(program.pruned(nodes, walk.example.values())))
+            mixing = Mixing(group_size, stacked, compiling.probed(program.pruned(nodes, walk.example.values())))
             nodes = row_nodes
         else:
             walk.take([own_steps.cast(config.dtype)])
@@ -152,7 +146,7 @@ class Planner:
         nodes = program.pruned(nodes, plan.wanted)
         fetched, decoded = (sum(node in nodes for node in part) for part in (fetching, decoding))
         breakable = [node in decoding or node in opening for node in nodes]
-        nodes = program.probed(nodes)
+        nodes = compiling.probed(nodes)
         guarded = max((n + 1 for n, node in enumerate(nodes) if breakable[n] and node.obstacle), default=0)
         return dataclasses.replace(plan, nodes=nodes, fetched=fetched, decoded=decoded, guarded=guarded)
 
@@ -167,9 +161,7 @@ class Planner:
                     "or start from a preset that resizes, such as imagenet.gin."
                 )
             if group_size and slot.shape[:1] != [group_size]:
-                raise ConfigError(
-                    f"{where} must give {group_size} rows of '{name}' for a group, not {slot.shape}."
-                )
+                raise ConfigError(f"{where} must give {group_size} rows of '{name}' for a group, not {slot.shape}.")
 
     def _common_size(self) -> tuple[int, int] | None:
         offsets = np.unique(np.linspace(0, len(self._selection) - 1, _SIZES_SAMPLED).astype(np.int64))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ginfeed import program
+from ginfeed import compiling, program
 from ginfeed.config import Config
 from ginfeed.data import Selection
 from ginfeed.program import Slot
@@ -52,9 +52,7 @@ def locator(
             epochs, padding = positions // count, tf.zeros(len(rows), tf.bool)
             ctx = OrderContext(order.name, epochs, _key(config.seed, "order", epochs), count)
             with order.blamed():
-                offsets = tf.convert_to_tensor(
-                    order.entry.function(positions % count, ctx, **order.arguments)
-                )
+                offsets = tf.convert_to_tensor(order.entry.function(positions % count, ctx, **order.arguments))
                 if not offsets.dtype.is_integer or not offsets.shape.is_compatible_with(positions.shape):
                     raise ConfigError("it must give one integer for each place.")
             offsets = tf.ensure_shape(tf.cast(offsets, tf.int64), positions.shape)
@@ -73,5 +71,5 @@ def locator(
 
     step = Slot([], tf.int64)
     node, result = program.trace(order.name, locate, step)
-    nodes = program.compiled_in_runs(program.probed([node]), node.outputs)
+    nodes = compiling.compiled_in_runs(compiling.probed([node]), node.outputs)
     return lambda number: program.fill(result, program.run(nodes, {step: number}))

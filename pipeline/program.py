@@ -1,4 +1,4 @@
-"""A straight-line program of traced TensorFlow functions, which can be cut, pruned and compiled in runs.
+"""A straight-line program of traced TensorFlow functions, which can be cut, pruned and joined.
 
 Each step is traced once, into a node. Nodes pass values through slots. How the slots make up examples,
 views and deferred pictures is known only while tracing; running a program needs none of it.
@@ -30,9 +30,7 @@ class Slot:
         return tf.TensorSpec(self.shape, self.dtype)
 
     def zeros(self) -> tf.Tensor:
-        return tf.zeros(
-            [1 if side is None else side for side in self.shape] if self.shape.rank else [], self.dtype
-        )
+        return tf.zeros([1 if side is None else side for side in self.shape] if self.shape.rank else [], self.dtype)
 
 
 Values = dict[Slot, tf.Tensor]
@@ -95,9 +93,7 @@ def pruned(nodes: Sequence[Node], wanted: Iterable[Slot]) -> list[Node]:
     """Without the nodes whose results are never used. One that only asserts or calls Python stays."""
     needed, kept = set(wanted), []
     for node in reversed(nodes):
-        if needed.intersection(node.outputs) or (
-            not node.outputs and node.obstacle in _NEVER_COMPILED.values()
-        ):
+        if needed.intersection(node.outputs) or (not node.outputs and node.obstacle in _NEVER_COMPILED.values()):
             needed.update(node.inputs)
             kept.append(node)
     return kept[::-1]
@@ -110,7 +106,7 @@ def needs(nodes: Sequence[Node], wanted: Iterable[Slot]) -> list[Slot]:
     return list(dict.fromkeys(slot for slot in read if slot not in made))
 
 
-def joined(nodes: Sequence[Node], wanted: Iterable[Slot], compiled: bool) -> Node:
+def joined(nodes: Sequence[Node], wanted: Iterable[Slot]) -> Node:
     """One node that does the work of several."""
     inputs, wanted = needs(nodes, ()), set(wanted)
     outputs = [slot for node in nodes for slot in node.outputs if slot in wanted]
@@ -118,71 +114,8 @@ def joined(nodes: Sequence[Node], wanted: Iterable[Slot], compiled: bool) -> Nod
     def together(*tensors: tf.Tensor) -> list[tf.Tensor]:
         return fill(outputs, run(nodes, dict(zip(inputs, tensors, strict=True))))
 
-    function = tf.function(together, jit_compile=True, autograph=False) if compiled else together
     obstacle = next((node.obstacle for node in nodes if node.obstacle), None)
-    return Node(" + ".join(node.name for node in nodes), function, inputs, outputs, obstacle)
-
-
-def probed(nodes: Sequence[Node]) -> list[Node]:
-    """Marks the nodes that XLA refuses although their shapes are fixed. It would say so only at the first batch."""
-
-    def compiles(some: Sequence[Node]) -> bool:
-        whole: Any = joined(some, (slot for node in some for slot in node.outputs), compiled=True)
-        try:
-            whole.function.experimental_get_compiler_ir(*(slot.spec for slot in whole.inputs))(stage="hlo")
-        except (ValueError, tf.errors.OpError):
-            return False
-        return True
-
-    result: list[Node] = []
-    for free, run_of in itertools.groupby(nodes, lambda node: node.obstacle is None):
-        some = list(run_of)
-        if free and not compiles(some):
-            some = [
-                n if compiles([n]) else dataclasses.replace(n, obstacle="XLA lacks one of its ops")
-                for n in some
-            ]
-        result += some
-    return result
-
-
-def compiled_in_runs(nodes: Sequence[Node], wanted: Sequence[Slot]) -> list[Node]:
-    """Joins each run of nodes that XLA can compile into one compiled node."""
-    result: list[Node] = []
-    done = 0
-    for free, run_of in itertools.groupby(nodes, lambda node: node.obstacle is None):
-        some = list(run_of)
-        done += len(some)
-        result += [joined(some, needs(nodes[done:], wanted), compiled=True)] if free else some
-    return result
-
-
-def over_rows(node: Node) -> Callable[[Values, int], Values]:
-    """Applies a node to each row of a batch in one loop, compiled if the node can be."""
-
-    # Only a loop gives a row the same bits at every batch size; vectorising does not.
-    @tf.function(jit_compile=node.obstacle is None, autograph=False)
-    def loop(rows: list[tf.Tensor], shared: list[tf.Tensor]) -> list[tf.Tensor]:
-        def one(row: list[tf.Tensor]) -> list[tf.Tensor]:
-            values = dict(zip([*row_slots, *shared_slots], [*row[1:], *shared], strict=True))
-            return list(node.function(*fill(list(node.inputs), values)))
-
-        return tf.map_fn(one, rows, fn_output_signature=[slot.spec for slot in node.outputs])
-
-    def apply(values: Values, count: int) -> Values:
-        rows = [tf.range(count), *fill(row_slots, values)]
-        if count == 1:  # XLA would unroll a loop of one and fuse it differently, which changes low bits
-            outputs = [
-                twice[:1]
-                for twice in loop([tf.concat([row, row], 0) for row in rows], fill(shared_slots, values))
-            ]
-        else:
-            outputs = loop(rows, fill(shared_slots, values))
-        return {**values, **dict(zip(node.outputs, outputs, strict=True))}
-
-    row_slots = [slot for slot in node.inputs if not slot.shared]
-    shared_slots = [slot for slot in node.inputs if slot.shared]
-    return apply if node.outputs else lambda values, count: values
+    return Node(" + ".join(node.name for node in nodes), together, inputs, outputs, obstacle)
 
 
 def _concrete(function: Callable[..., Any], inputs: Sequence[Slot]) -> Any:
@@ -201,8 +134,6 @@ def _obstacle(traced: Any, inputs: Sequence[Slot]) -> str | None:
     # XLA accepts some shapes that depend on values, and then computes wrong pixels or recompiles for each.
     shapes = [slot.shape for slot in inputs]
     shapes += [
-        tf.TensorShape(shape)
-        for operation in operations
-        for shape in operation.attr["_output_shapes"].list.shape
+        tf.TensorShape(shape) for operation in operations for shape in operation.attr["_output_shapes"].list.shape
     ]
     return None if all(shape.is_fully_defined() for shape in shapes) else "its shapes vary"

@@ -36,9 +36,7 @@ class Resolver:
             cycle = " -> ".join([*within[within.index(key) :], key])
             raise ConfigError(f"{binding.where}: this is a cycle: {cycle}. A value cannot contain itself.")
         if len(within) > MAX_NESTING:
-            raise ConfigError(
-                f"{binding.where}: macros and steps nest more than {MAX_NESTING} deep. Flatten them."
-            )
+            raise ConfigError(f"{binding.where}: macros and steps nest more than {MAX_NESTING} deep. Flatten them.")
         value = self._resolved(binding.value, scope, (*within, key))
         subject = f"{binding.where}: {key}"
         if isinstance(binding.value, Macro):  # the macro's own line is the one to mend
@@ -63,9 +61,7 @@ class Resolver:
             if bound := next((prefix + key for prefix in prefixes if prefix + key in self._winners), None):
                 arguments[name] = self.value(bound, annotations.get(name, Any), scope, within)
             elif parameter.default is inspect.Parameter.empty:
-                raise ConfigError(
-                    f"{reference.where}: @{reference.name}() needs a value. Bind {prefixes[0]}{key}."
-                )
+                raise ConfigError(f"{reference.where}: @{reference.name}() needs a value. Bind {prefixes[0]}{key}.")
             elif entry.family != "source":
                 self.read[key] = Binding("", entry.name, name, parameter.default, "default")
                 self.values[key] = parameter.default
@@ -85,24 +81,16 @@ class Resolver:
         """`to_config_dict` gives a macro, and also its value in place of each use."""
         saved = [binding for binding in self.read.values() if binding.where.startswith("bindings[")]
         is_from_saved = macro.where.startswith("bindings[") and any(b.selector == "Pipeline" for b in saved)
-        return (
-            is_from_saved
-            and not macro.parameter
-            and any(b.parameter and b.value == macro.value for b in saved)
-        )
+        return is_from_saved and not macro.parameter and any(b.parameter and b.value == macro.value for b in saved)
 
     def _why_unread(self, binding: Binding) -> str:
         if not binding.parameter:
             if isinstance(binding.value, list) and any(isinstance(item, Reference) for item in binding.value):
-                slots = [
-                    key for key, value in self.values.items() if "." not in key and isinstance(value, list)
-                ]
+                slots = [key for key, value in self.values.items() if "." not in key and isinstance(value, list)]
                 return f"No list of steps holds %{binding.key}. {suggest(binding.key, slots, 'slots')}"
             return suggest(binding.key, [key for key in self.read if "." not in key], "macros that are read")
         if binding.scope and binding.scope not in self._scopes:
-            return (
-                f"No step is in the scope '{binding.scope}'. {suggest(binding.scope, self._scopes, 'scopes')}"
-            )
+            return f"No step is in the scope '{binding.scope}'. {suggest(binding.scope, self._scopes, 'scopes')}"
         if binding.selector.startswith("source."):
             return "The data comes from another kind of source. Remove the line."
         unscoped = f"/{binding.selector}.{binding.parameter}"
@@ -114,9 +102,7 @@ class Resolver:
     def _resolved(self, value: Any, scope: str, within: tuple[str, ...]) -> Any:
         self._visited += 1
         if self._visited > MAX_VALUES:
-            raise ConfigError(
-                f"{self.where(within[0])}: its macros expand to more than {MAX_VALUES:,} values."
-            )
+            raise ConfigError(f"{self.where(within[0])}: its macros expand to more than {MAX_VALUES:,} values.")
         if isinstance(value, Reference):
             return self.step(value, scope, within)
         if isinstance(value, Macro):
@@ -155,9 +141,7 @@ class Resolver:
         if len(matches) == 1:
             return matches[0]
         if matches:
-            raise ConfigError(
-                f"{where}: '{selector}' could be {' or '.join(e.name for e in matches)}. Spell it out."
-            )
+            raise ConfigError(f"{where}: '{selector}' could be {' or '.join(e.name for e in matches)}. Spell it out.")
         same_ending = [name for name in self._entries if name.endswith(f".{selector.rpartition('.')[2]}")]
         hint = suggest(selector, [*(same_ending or self._entries), *filter(None, [also])], "steps")
         raise ConfigError(

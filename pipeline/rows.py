@@ -6,12 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ginfeed import program
+from ginfeed import compiling, program
 from ginfeed.program import Node, Slot, Values
 
-plain = (
-    tf.autograph.experimental.do_not_convert
-)  # tf.data would otherwise rewrite our functions, which is slow
+plain = tf.autograph.experimental.do_not_convert  # tf.data would otherwise rewrite our functions, which is slow
 
 
 def cores() -> int:
@@ -26,8 +24,8 @@ class RowRunner:
         self._outputs = [slot for slot in wanted if slot in made and slot is not opened] + [opened]
         self._between = program.needs(nodes[guarded:], self._outputs)
         self._inputs = [slot for slot in program.needs(nodes, self._outputs) if not slot.shared]
-        self._front = program.compiled_in_runs(nodes[:guarded], self._between)
-        self._back = program.compiled_in_runs(nodes[guarded:], self._outputs)
+        self._front = compiling.compiled_in_runs(nodes[:guarded], self._between)
+        self._back = compiling.compiled_in_runs(nodes[guarded:], self._outputs)
         self._passed = [slot for slot in wanted if slot not in self._outputs and not slot.shared]
         self.slots = [*self._outputs, *self._passed]
 
@@ -50,11 +48,7 @@ class RowRunner:
 
         @plain
         def row_or_blank(*row: tf.Tensor) -> tf.data.Dataset:
-            opened = (
-                tf.data.Dataset.from_tensors(row)
-                .map(stage(self._front, self._inputs, between))
-                .ignore_errors()
-            )
+            opened = tf.data.Dataset.from_tensors(row).map(stage(self._front, self._inputs, between)).ignore_errors()
             blank = tf.data.Dataset.from_tensors(tuple(slot.zeros() for slot in self._outputs))
             return opened.map(stage(self._back, between, self._outputs)).concatenate(blank).take(1)
 
@@ -65,9 +59,7 @@ class RowRunner:
             count = values[self._inputs[0]].shape[0]
             whole = stage([*self._front, *self._back], self._inputs, self._outputs)
             # Guarding each row costs a tenth of a JPEG's time, so it is done only for a batch that has failed.
-            hopeful = (
-                rows.map(whole, cores(), deterministic=True).batch(count, drop_remainder=True).ignore_errors()
-            )
+            hopeful = rows.map(whole, cores(), deterministic=True).batch(count, drop_remainder=True).ignore_errors()
             careful = rows.interleave(row_or_blank, cores(), num_parallel_calls=cores(), deterministic=True)
             batch = hopeful.concatenate(careful.batch(count, drop_remainder=True)).take(1)
             rest = tf.data.Dataset.from_tensors((tuple(values[slot] for slot in self._passed), tag))

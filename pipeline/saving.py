@@ -37,9 +37,7 @@ def as_gin(value: Any) -> str:
 
 def config_text(config: "Config") -> str:
     bindings = [binding for binding in config.bindings.values() if _is_writable(binding.value)]
-    bindings.sort(
-        key=lambda b: (bool(b.parameter), b.selector != "Pipeline", b.selector, b.scope, b.parameter)
-    )
+    bindings.sort(key=lambda b: (bool(b.parameter), b.selector != "Pipeline", b.selector, b.scope, b.parameter))
     paragraphs = [
         [f"# A resolved ginfeed config, format {CONFIG_FORMAT}."],
         [f"import {m}" for m in config.imports],
@@ -51,9 +49,7 @@ def config_text(config: "Config") -> str:
 
 def config_dict(config: "Config") -> ml_collections.FrozenConfigDict:
     """Every value with its macros expanded. Slots are left out, as the lists of steps hold their content."""
-    used_whole = {
-        b.value.name: key for key, b in config.bindings.items() if b.parameter and isinstance(b.value, Macro)
-    }
+    used_whole = {b.value.name: key for key, b in config.bindings.items() if b.parameter and isinstance(b.value, Macro)}
     tree: dict[str, Any] = {}
     for key, value in config.values.items():
         if "." not in key and key.lower() not in (*vars(config), "extra_fields"):
@@ -73,10 +69,7 @@ def fingerprint(config: "Config", data_identity: str) -> str:
     """Covers what decides the stream. The data's location, CACHE and ON_ERROR do not."""
     decisive = {
         "data": data_identity,
-        **{
-            name: getattr(config, name)
-            for name in ("batch_size", "seed", "dtype", "num_classes", "ignore_label")
-        },
+        **{name: getattr(config, name) for name in ("batch_size", "seed", "dtype", "num_classes", "ignore_label")},
         "fields": sorted(config.fields),
         "order": config.order,
         **config.steps,
@@ -92,9 +85,7 @@ def _canonical(value: Any) -> Any:
         # A built-in's defaults never change. Leaving them out lets it gain parameters in later releases.
         if value.entry.function.__module__.startswith("ginfeed."):
             arguments = {
-                k: v
-                for k, v in arguments.items()
-                if k not in defaults or _canonical(v) != _canonical(defaults[k])
+                k: v for k, v in arguments.items() if k not in defaults or _canonical(v) != _canonical(defaults[k])
             }
         return [value.name, _canonical(arguments)]
     if isinstance(value, Mapping):
@@ -124,6 +115,4 @@ def _is_writable(value: Any) -> bool:
         return _is_writable(list(value.items()))
     if isinstance(value, list | tuple):
         return all(map(_is_writable, value))
-    return (
-        type(value) in (bool, int, float, str, bytes, type(None), Reference, Macro, Step) and value == value
-    )
+    return type(value) in (bool, int, float, str, bytes, type(None), Reference, Macro, Step) and value == value

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ginfeed import positions, program
+from ginfeed import compiling, positions, program
 from ginfeed.cache import Read
 from ginfeed.config import Config
 from ginfeed.data import Selection
@@ -21,9 +21,7 @@ _BYTES_IN_FLIGHT = 256 << 20
 
 
 class Stream:
-    def __init__(
-        self, config: Config, selection: Selection, training: bool, plan: Plan, read: Read, own: range
-    ):
+    def __init__(self, config: Config, selection: Selection, training: bool, plan: Plan, read: Read, own: range):
         """`own` are the rows of the global batch that this host delivers."""
         self._plan, self._read, self._selection = plan, read, selection
         # Mixing needs whole groups, so a host may compute rows that it does not deliver.
@@ -33,20 +31,15 @@ class Stream:
         self._locate = positions.locator(config, selection, training, rows, group_size)
 
         head, tail = plan.nodes[: plan.per_example], plan.nodes[plan.per_example :]
-        self._runner = (
-            RowRunner(head, plan.guarded, program.needs(tail, plan.wanted), plan.opened) if head else None
-        )
-        self._loop = program.over_rows(program.joined(tail, plan.wanted, compiled=False))
+        self._runner = RowRunner(head, plan.guarded, program.needs(tail, plan.wanted), plan.opened) if head else None
+        self._loop = compiling.over_rows(program.joined(tail, plan.wanted))
         if plan.mixing:
-            self._mixer = program.over_rows(
-                program.joined(plan.mixing.nodes, plan.fields.values(), compiled=False)
-            )
+            self._mixer = compiling.over_rows(program.joined(plan.mixing.nodes, plan.fields.values()))
 
     def batches(self, steps: tf.data.Dataset, shared: Callable[[], Values]) -> tf.data.Dataset:
         """Maps each step's number to that number and its batch."""
         row_bytes = sum(
-            spec.shape.num_elements() * spec.dtype.size
-            for spec in map(self._plan.row_spec, self._plan.fields)
+            spec.shape.num_elements() * spec.dtype.size for spec in map(self._plan.row_spec, self._plan.fields)
         )
         in_parallel = min(cores(), max(1, _BYTES_IN_FLIGHT // max(1, row_bytes * self._count)))
         if (runner := self._runner) is None:
@@ -93,13 +86,9 @@ class Stream:
             """A good row of the same group stands in for each bad one, so nothing of it reaches its partners."""
             numbers = tf.range(self._count)
             good = tf.reduce_max(tf.reshape(tf.where(valid, numbers, 0), [-1, size]), axis=1)
-            return [
-                tf.gather(values[slot], tf.where(valid, numbers, tf.repeat(good, size))) for slot in content
-            ]
+            return [tf.gather(values[slot], tf.where(valid, numbers, tf.repeat(good, size))) for slot in content]
 
-        rows = tf.cond(
-            tf.reduce_all(valid), lambda: program.fill(content, values), without_bad_rows, strict=True
-        )
+        rows = tf.cond(tf.reduce_all(valid), lambda: program.fill(content, values), without_bad_rows, strict=True)
         values = {**values, **dict(zip(content, rows, strict=True))}
         groups = {slot: tensor for slot, tensor in values.items() if slot.shared}
         for slot, group in mixing.stacked.items():
@@ -107,8 +96,7 @@ class Stream:
                 groups[group] = tf.reshape(values[slot], [self._count // size, *group.shape])
         groups = self._mixer(groups, self._count // size)
         return {
-            name: tf.reshape(groups[slot], [self._count, *slot.shape[1:]])
-            for name, slot in self._plan.fields.items()
+            name: tf.reshape(groups[slot], [self._count, *slot.shape[1:]]) for name, slot in self._plan.fields.items()
         }
 
 

@@ -62,7 +62,7 @@ def _fit(value: Any, annotation: Any) -> Any:
             return (list if origin is list else tuple)(_fit(each, item) for each in items)
     elif origin in _MAPPINGS:
         # A frozen ConfigDict can hold a table only as pairs.
-        pairs = value.items() if isinstance(value, dict) else value if is_sequence else [None]
+        pairs = value.items() if isinstance(value, dict) else value if is_sequence else [()]
         if all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             keys, items = arguments or (Any, Any)
             return {_fit(key, keys): _fit(item, items) for key, item in pairs}
@@ -74,17 +74,13 @@ def _fit(value: Any, annotation: Any) -> Any:
 
 
 def _flattened(items: Any) -> list[Any]:
-    return [
-        leaf for item in items for leaf in (_flattened(item) if isinstance(item, list | tuple) else [item])
-    ]
+    return [leaf for item in items for leaf in (_flattened(item) if isinstance(item, list | tuple) else [item])]
 
 
 def _described(annotation: Any) -> str:
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
-        return " ".join(
-            [_described(arguments[0]), *(str(a) for a in arguments[1:] if isinstance(a, Between))]
-        )
+        return " ".join([_described(arguments[0]), *(str(a) for a in arguments[1:] if isinstance(a, Between))])
     if origin in _UNIONS:
         return ", or ".join(map(_described, arguments))
     if origin is Literal:

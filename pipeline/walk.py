@@ -34,9 +34,7 @@ class Walk:
     def fetch(self, split: Split) -> None:
         self.views = [self._apply("fetch", lambda row: dict(split.fetch(row)), self.example)]
         for name in set(_RESERVED) & set(self.example):
-            raise DataError(
-                f"The data has a field '{name}', a name that every batch uses already. Rename it."
-            )
+            raise DataError(f"The data has a field '{name}', a name that every batch uses already. Rename it.")
 
     def decode(self, config: Config, size: tuple[int, int] | None) -> None:
         """With a `size`, every picture is required to have it."""
@@ -89,9 +87,7 @@ class Walk:
             result = step(example, Context(self._ledger, place, view))
             with step.blamed():
                 result = (
-                    [_tensors(each) for each in result]
-                    if isinstance(result, list) and result
-                    else _tensors(result)
+                    [_tensors(each) for each in result] if isinstance(result, list) and result else _tensors(result)
                 )
                 return result, [tf.identity(condition) for condition in self._ledger.conditions]
 
@@ -137,6 +133,5 @@ def _tensors(example: Any) -> Example:
     for name in set(_RESERVED) & set(example):
         raise ConfigError(f"it sets the field '{name}', a name that every batch uses already. Pick another.")
     return {
-        name: value if isinstance(value, Deferred) else tf.convert_to_tensor(value)
-        for name, value in example.items()
+        name: value if isinstance(value, Deferred) else tf.convert_to_tensor(value) for name, value in example.items()
     }

@@ -106,9 +106,7 @@ def _registers(family: str, name: str, **declared: Any) -> Callable[[Function], 
     return register
 
 
-def decoder(
-    name: str, *, gives: PixelRange | None = None, lazy: bool = False
-) -> Callable[[Function], Function]:
+def decoder(name: str, *, gives: PixelRange | None = None, lazy: bool = False) -> Callable[[Function], Function]:
     """Registers `step(example, ctx, *, ...)` as `@decode.NAME()`. If it fails, the record is a bad one.
 
     `gives` and `lazy` are as for `augmenter`.

@@ -35,7 +35,7 @@ class Ledger:
     kinds: dict[str, Kind]
     pixel_range: PixelRange = "0..255"
     range_set_by: str = "decoding"
-    drawn_by: dict[str, object] = dataclasses.field(default_factory=dict)  # scoped name -> the step that drew
+    drawn_by: dict[str, Any] = dataclasses.field(default_factory=dict)  # scoped name -> the step that drew
     conditions: list[tf.Tensor] = dataclasses.field(default_factory=list)  # from the current step's `require`
 
     def kind(self, field: str) -> Kind:

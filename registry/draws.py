@@ -3,14 +3,14 @@
 import abc
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry import hashing
 
-Shape = Sequence[int] | tf.Tensor
+Shape: TypeAlias = Sequence[int] | tf.Tensor
 
 # A candidate is accepted with probability above 0.95, so all of them fail less than once in 10**7.
 _GAMMA_CANDIDATES = 6

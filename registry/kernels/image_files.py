@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ginfeed.registry.errors import ConfigError
 from ginfeed.registry.kernels import exif
@@ -98,7 +98,9 @@ def _opener(dct: Dct, apply_exif: bool) -> Callable[[tf.Tensor], Opened]:
 def _open(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
     def survey_other() -> _Survey:
         is_png = part(data, 0, len(_PNG_START)) == _PNG_START
-        return tf.cond(is_png, lambda: _survey_png(data, apply_exif), lambda: _Survey(_BY_PILLOW, tf.constant([0, 0]), b""))
+        return tf.cond(
+            is_png, lambda: _survey_png(data, apply_exif), lambda: _Survey(_BY_PILLOW, tf.constant([0, 0]), b"")
+        )
 
     is_jpeg = part(data, 0, len(_JPEG_START)) == _JPEG_START
     way, size, block = tf.cond(is_jpeg, lambda: _survey_jpeg(data), survey_other)
@@ -143,7 +145,7 @@ def _walk_jpeg_metadata(data: tf.Tensor) -> list[tf.Tensor]:
         return tf.reduce_any(part(data, start, 2) == _JPEG_METADATA_MARKERS)
 
     def skip(start: tf.Tensor, exif_start: tf.Tensor, is_adobe: tf.Tensor) -> list[tf.Tensor]:
-        _, marker, high, low = tf.unstack(first_bytes(part(data, start, 4), 4))
+        _, _, high, low = tf.unstack(first_bytes(part(data, start, 4), 4))
         name = part(data, tf.minimum(start + 4, length), 5)
         exif_start = tf.minimum(exif_start, tf.where(name == b"Exif\0", start + 10, length))
         return [tf.minimum(start + 2 + high * 256 + low, length), exif_start, is_adobe | (name == b"Adobe")]

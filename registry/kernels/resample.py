@@ -14,7 +14,9 @@ def extent_of(pixels: tf.Tensor) -> Extent:
 
 
 def pad(pixels: tf.Tensor, corner: Extent, canvas: Extent, fill: float) -> tf.Tensor:
-    margins = [[start, whole - side - start] for start, whole, side in zip(corner, canvas, extent_of(pixels), strict=True)]
+    margins = [
+        [start, whole - side - start] for start, whole, side in zip(corner, canvas, extent_of(pixels), strict=True)
+    ]
     return tf.pad(pixels, [*margins, [0, 0]], constant_values=tf.cast(fill, pixels.dtype))
 
 
@@ -25,7 +27,9 @@ def resize(image: tf.Tensor, extent: Extent, method: Method, antialias: bool) ->
 def affine(pixels: tf.Tensor, matrix: Any, fill: float | Literal["mirror"]) -> tf.Tensor:
     height, width = extent_of(pixels)
     x, y = tf.cast(tf.range(width), tf.float32)[None, :], tf.cast(tf.range(height), tf.float32)[:, None]
-    column, row = (_round_half_away(a * x + b * y + c) for a, b, c in map(tf.unstack, tf.unstack(tf.cast(matrix, tf.float32))))
+    column, row = (
+        _round_half_away(a * x + b * y + c) for a, b, c in map(tf.unstack, tf.unstack(tf.cast(matrix, tf.float32)))
+    )
     flat = tf.reshape(pixels, [-1, pixels.shape[2]])
     if fill == "mirror":
         return tf.gather(flat, _mirror(row, height) * width + _mirror(column, width))

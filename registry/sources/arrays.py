@@ -27,9 +27,7 @@ def from_arrays(*, class_names: Sequence[str] | None = None, **splits: Mapping[s
 class _ArraySplit(Split):
     def __init__(self, name: str, fields: Mapping[str, Any]) -> None:
         if not isinstance(fields, Mapping) or not fields:
-            raise DataError(
-                f"from_arrays: {name} must be a dict of arrays, such as {{'image': x, 'label': y}}."
-            )
+            raise DataError(f"from_arrays: {name} must be a dict of arrays, such as {{'image': x, 'label': y}}.")
         self._name = name
         self.columns: dict[str, tf.Tensor] = {}
         self._ragged: dict[str, tf.TensorSpec] = {}  # fields whose rows differ in shape are kept serialised
@@ -42,7 +40,7 @@ class _ArraySplit(Split):
             raise DataError(f"from_arrays: the fields of {name} differ in length: {lengths}.")
 
     def _column(self, field: str, values: Any) -> tf.Tensor:
-        if isinstance(values, list | tuple) or getattr(values, "dtype", None) == object:
+        if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.object_:
             if all(isinstance(row, bytes | str) for row in values):
                 return tf.constant(list(values), tf.string)
             rows = [np.asarray(row) for row in values]
@@ -92,18 +90,14 @@ def _checked(field: str, array: np.ndarray) -> np.ndarray:
                 f"pixels must be uint8, not {array.dtype}. Scale them to 0..255, then use astype('uint8')."
             )
         if array.ndim not in (3, 4) or (array.ndim == 4 and array.shape[3] > 4):
-            raise ValueError(
-                f"images must be [N, H, W, C] with the channels last, or [N, H, W], not {array.shape}."
-            )
+            raise ValueError(f"images must be [N, H, W, C] with the channels last, or [N, H, W], not {array.shape}.")
     if kind == "label" and array.dtype.kind in "SU":
         raise ValueError("labels must be class numbers. Pass the names as class_names=.")
     if kind == "label" and array.dtype.kind in "iub":
         if array.shape[1:] == (1,):  # as Keras gives them
             array = array[:, 0]
         if array.ndim > 1 and array.size and array.min() == 0 and array.max() == 1:
-            raise ValueError(
-                "these could be class numbers or one-hot rows. For one-hot, use astype('float32')."
-            )
+            raise ValueError("these could be class numbers or one-hot rows. For one-hot, use astype('float32').")
         return array.astype(np.int64)
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
@@ -125,12 +119,8 @@ class _Arrays(Source):
     def num_classes(self) -> int | None:
         if self._class_names is not None:
             return len(self._class_names)
-        labels = [
-            split.columns["label"].numpy() for split in self._splits.values() if "label" in split.columns
-        ]
-        counts = [
-            int(y.max(initial=-1)) + 1 if y.dtype.kind == "i" else y.shape[-1] * (y.ndim > 1) for y in labels
-        ]
+        labels = [split.columns["label"].numpy() for split in self._splits.values() if "label" in split.columns]
+        counts = [int(y.max(initial=-1)) + 1 if y.dtype.kind == "i" else y.shape[-1] * (y.ndim > 1) for y in labels]
         return max(counts, default=0) or None
 
     def open(self, split: str, fields: Sequence[str]) -> Split:

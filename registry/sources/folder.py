@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import logging
 import os
 import re
@@ -60,9 +61,7 @@ class _Folder(Source):
         if any(map(_is_paired, inside)):
             return None
         names = sorted({listing.composed(name) for folders in inside for name in folders})
-        if all(name.isdecimal() for name in names) and (
-            odd := [n for i, n in enumerate(names) if int(n) != i]
-        ):
+        if all(name.isdecimal() for name in names) and (odd := [n for i, n in enumerate(names) if int(n) != i]):
             _log.warning(
                 "The class folders of %s are numbers, but labels follow their order as text: '%s' has the label "
                 "%d. Use info().class_names, or set the order with source.folder.classes.",
@@ -75,10 +74,7 @@ class _Folder(Source):
 
     def identity(self) -> str:
         opened = {name: self._open(start, None) for name, start in self._starts.items()}
-        parts = [
-            (name, split.identity(), hashlib.sha256(ranks).hexdigest())
-            for name, (split, ranks) in opened.items()
-        ]
+        parts = [(name, split.identity(), hashlib.sha256(ranks).hexdigest()) for name, (split, ranks) in opened.items()]
         return repr(("folder", self.class_names, parts))
 
     def _subfolders(self, start: str) -> list[str]:
@@ -126,13 +122,9 @@ class _Folder(Source):
         name, slash, _ = listing.composed(path.removeprefix(start)).partition("/")
         where = listing.join(self._root, path)
         if not slash:
-            raise DataError(
-                f"{where} lies beside the class folders, so it has no class. Move it into one, or away."
-            )
+            raise DataError(f"{where} lies beside the class folders, so it has no class. Move it into one, or away.")
         if name not in numbers:
-            raise DataError(
-                f"{where}: source.folder.classes lacks '{name}'. {suggest(name, numbers, 'classes')}"
-            )
+            raise DataError(f"{where}: source.folder.classes lacks '{name}'. {suggest(name, numbers, 'classes')}")
         return numbers[name]
 
 
@@ -140,22 +132,17 @@ def _is_paired(subfolders: Sequence[str]) -> bool:
     return "images" in subfolders and ("masks" in subfolders or len(subfolders) == 1)
 
 
-def _paired(
-    root: str, start: str, subfolders: Sequence[str], fields: Sequence[str] | None
-) -> tuple[FileSplit, bytes]:
+def _paired(root: str, start: str, subfolders: Sequence[str], fields: Sequence[str] | None) -> tuple[FileSplit, bytes]:
     images = sorted(_listed(root, f"{start}images/"), key=listing.rank)
-    masks, files = [], {"image": np.arange(len(images))}
+    masks: list[str] = []
+    files: dict[str, np.ndarray] = {"image": np.arange(len(images))}
     if "masks" in subfolders and (fields is None or "mask" in fields):
         masks = sorted(_listed(root, f"{start}masks/"), key=listing.rank)
         partners = _partners(root, images, masks) if fields else range(len(masks))
         files["mask"] = len(images) + np.array(partners, np.int32)
     if fields and "prev_image" in fields:
         previous = _previous_frames(images)
-        files |= {
-            f"prev_{field}": numbers[previous]
-            for field, numbers in files.items()
-            if f"prev_{field}" in fields
-        }
+        files |= {f"prev_{field}": numbers[previous] for field, numbers in files.items() if f"prev_{field}" in fields}
     return FileSplit(root, Paths([images, masks]), files, {}), b"".join(map(listing.rank, [*images, *masks]))
 
 
@@ -170,9 +157,7 @@ def _partners(root: str, images: Sequence[str], masks: Sequence[str]) -> list[in
     by_stem: dict[str, int] = {}
     for number, mask in enumerate(masks):
         if (other := by_stem.setdefault(stem(mask, "masks"), number)) != number:
-            raise DataError(
-                f"{listing.join(root, mask)} and {masks[other]} are masks of the same image. Remove one."
-            )
+            raise DataError(f"{listing.join(root, mask)} and {masks[other]} are masks of the same image. Remove one.")
     if lonely := sorted(image for image in images if stem(image, "images") not in by_stem):
         wanted = stem(lonely[0], "images")
         raise DataError(
@@ -194,7 +179,7 @@ def _previous_frames(images: Sequence[str]) -> np.ndarray:
 
     frames = sorted((*sequence_and_frame(path), number) for number, path in enumerate(images))
     previous = np.arange(len(images))
-    for (sequence, _, number), (next_sequence, _, next_number) in zip(frames, frames[1:], strict=False):
+    for (sequence, _, number), (next_sequence, _, next_number) in itertools.pairwise(frames):
         if sequence == next_sequence:
             previous[next_number] = number
     return previous

@@ -15,7 +15,8 @@ _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "#recycle", "sys
 _LITTER |= {"lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "readme", "license"}
 # Any other file is an example, so that a picture in a format that we cannot read is refused and not missed.
 _NO_PICTURES = frozenset(
-    ["7z", "aae", "avi", "bak", "cache", "csv", "db", "docx", "gin", "gz", "htm", "html", "ini", "ipynb", "json", "jsonl", "lnk", "log", "m4v", "mat", "md", "mkv", "mov", "mp4", "npy", "npz", "parquet", "pkl", "pt", "py", "rar", "sh", "tar", "tfrecord", "tfrecords", "tgz", "tmp", "tsv", "txt", "url", "xlsx", "xml", "xmp", "yaml", "yml", "zip"]
+    "7z aae avi bak cache csv db docx gin gz htm html ini ipynb json jsonl lnk log m4v mat md mkv mov mp4 npy "
+    "npz parquet pkl pt py rar sh tar tfrecord tfrecords tgz tmp tsv txt url xlsx xml xmp yaml yml zip".split()
 )
 
 _log = logging.getLogger("ginfeed")
@@ -83,14 +84,10 @@ def _scan(folder: str) -> list[tuple[str, bool]]:
         if "://" in folder:
             names = tf.io.gfile.listdir(folder)
             # Asking an object store about every picture would take hours.
-            is_folder = [
-                n.endswith("/") or ("." not in n and tf.io.gfile.isdir(join(folder, n))) for n in names
-            ]
+            is_folder = [n.endswith("/") or ("." not in n and tf.io.gfile.isdir(join(folder, n))) for n in names]
             return [(name.rstrip("/"), flag) for name, flag in zip(names, is_folder, strict=True)]
         # Unlike gfile, this tells folders from files without a call each, and takes any bytes as a name.
         with os.scandir(folder) as found:
             return [(e.name, os.path.isdir(e.path) if e.is_symlink() else e.is_dir()) for e in found]
     except (OSError, tf.errors.OpError) as error:
-        raise DataError(
-            f"Cannot list the folder '{folder}': {error}. Check the path and its permissions."
-        ) from None
+        raise DataError(f"Cannot list the folder '{folder}': {error}. Check the path and its permissions.") from None

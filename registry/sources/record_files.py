@@ -142,7 +142,7 @@ def _named(by_stem: dict[str, list[str]]) -> dict[str, list[str]]:
     usual = {stem: match[1] for stem in by_stem if (match := _USUAL.fullmatch(stem))}
     if len(by_stem) == 1 and not usual:
         return {"train": next(iter(by_stem.values()))}
-    prefix = os.path.commonprefix(list(by_stem)).rpartition("-")[0] + "-"
+    prefix = os.path.commonprefix(list(by_stem)).rpartition("-")[0] + "-"  # noqa: RUF071 (not paths)
     short = {stem: usual.get(stem) or stem.removeprefix(prefix) or "unnamed" for stem in by_stem}
     uses = collections.Counter(short.values())
     return {short[stem] if uses[short[stem]] == 1 else stem: shards for stem, shards in by_stem.items()}
