@@ -15,7 +15,7 @@ import tensorflow as tf
 from ginfeed import data as data_module
 from ginfeed import saving
 from ginfeed.config import Config, read_config
-from ginfeed.feed import Feed
+from ginfeed.feed import Feed, Request
 from ginfeed.registry.errors import ConfigError, suggest
 from ginfeed.registry.source import Source, Split
 
@@ -56,6 +56,7 @@ class _Options:
     training: bool | None = None
     expect_fingerprint: str | None = None
     pad: bool = True
+    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @contextlib.contextmanager
@@ -74,6 +75,7 @@ class Pipeline:
             required for a slice of `train`.
         expect_fingerprint: Refuse to run unless `fingerprint` equals this.
         pad: If false, evaluation leaves out its padding rows, and the batch axis is no longer static.
+        inputs: Arrays or variables, by name, for the steps that declare them.
     """
 
     def __init__(self, config: Config) -> None:
@@ -89,7 +91,8 @@ class Pipeline:
     def make_input_fn(self, split: str, **options: Any) -> Callable[..., tf.data.Dataset]:
         """Gives `input_fn(input_context=None)`. With a context, its dataset yields per-replica batches."""
         feed, given = self._prepare(split, options)
-        self._rows(given.host_index, given.host_count)
+        request = self._request(given)
+        feed.bound(given.inputs)
 
         def input_fn(input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
             host, replicas = (given.host_index, given.host_count), 1
@@ -102,7 +105,7 @@ class Pipeline:
                 host, replicas = told, max(input_context.num_replicas_in_sync // told[1], 1)
                 self._check_divides(replicas * told[1], "replicas")
             with tf.device("CPU"):
-                return feed.dataset(self._rows(*host), given.start_step, replicas, given.pad)
+                return feed.dataset(dataclasses.replace(request, rows=self._rows(*host)), replicas)
 
         return input_fn
 
@@ -110,7 +113,7 @@ class Pipeline:
         """Yields dicts of read-only NumPy arrays: without end in training, and once through in evaluation."""
         feed, given = self._prepare(split, options)
         with _eagerly_on_cpu():
-            return feed.arrays(self._rows(given.host_index, given.host_count), given.start_step, None, given.pad)
+            return feed.arrays(self._request(given))
 
     def batch_at(self, split: str, step: int, **options: Any) -> Batch:
         """The batch that `iterate` yields at a step, without computing those before it."""
@@ -119,7 +122,7 @@ class Pipeline:
         feed, given = self._prepare(split, options)
         step = _whole("step", step, _MAX_POSITION // self._config.batch_size if feed.training else feed.steps_per_epoch)
         with _eagerly_on_cpu():
-            (batch,) = feed.arrays(self._rows(given.host_index, given.host_count), step, step + 1, pad=True)
+            (batch,) = feed.arrays(dataclasses.replace(self._request(given), start=step, stop=step + 1, pad=True))
         return batch if given.pad else {name: rows[batch["index"] >= 0] for name, rows in batch.items()}
 
     def info(self, split: str, *, training: bool | None = None) -> Info:
@@ -197,6 +200,9 @@ class Pipeline:
                 "if they agree, it is the data."
             )
         return self._feed(split, given.training), dataclasses.replace(given, start_step=start_step)
+
+    def _request(self, given: _Options) -> Request:
+        return Request(self._rows(given.host_index, given.host_count), given.start_step, None, given.pad, given.inputs)
 
     def _rows(self, host_index: int | None, host_count: int | None) -> range:
         if (host_index is None) != (host_count is None) and host_count != 1:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from ginfeed import program
 from ginfeed.program import Node, Slot, Values
+
+_TINY = 128  # values
 
 
 def probed(nodes: Sequence[Node]) -> list[Node]:
@@ -43,28 +45,46 @@ def compiled_in_runs(nodes: Sequence[Node], wanted: Sequence[Slot]) -> list[Node
     return result
 
 
-def over_rows(node: Node) -> Callable[[Values, int], Values]:
-    """Applies a node to each row of a batch in one loop, compiled if the node can be."""
+def over_rows(nodes: Sequence[Node], wanted: Iterable[Slot]) -> Callable[[Values, int], Values]:
+    """Applies nodes to each row of a batch in a loop, compiled if they all can be."""
+    # XLA runs a short loop body in order, but schedules a long one, which costs more than cropping a small
+    # image does. So the nodes that only draw and check numbers get a loop of their own.
+    early: list[Node] = []
+    late: list[Node] = []
+    for node in nodes:
+        is_free = not any(set(earlier.outputs) & set(node.inputs) for earlier in late)
+        is_tiny = all((slot.shape.num_elements() or 0) <= _TINY for slot in (*node.inputs, *node.outputs))
+        (early if is_free and is_tiny else late).append(node)
+    whole = program.joined(nodes, wanted)
+    parts = [program.joined(early, program.needs(late, whole.outputs)), program.joined(late, whole.outputs)]
 
-    # Only a loop gives a row the same bits at every batch size; vectorising does not.
-    @tf.function(jit_compile=node.obstacle is None, autograph=False)
-    def loop(inputs: list[tf.Tensor], count: int) -> list[tf.Tensor]:
-        def turn(row: tf.Tensor, inputs: list[tf.Tensor], outputs: list[tf.TensorArray]) -> list[tf.TensorArray]:
-            given = [x if slot.shared else tf.gather(x, row) for slot, x in zip(node.inputs, inputs, strict=True)]
-            return [rows.write(row, x) for rows, x in zip(outputs, node.function(*given), strict=True)]
-
-        empty = [tf.TensorArray(slot.dtype, count, element_shape=slot.shape) for slot in node.outputs]
-        return [rows.stack() for rows in _repeated(turn, count, inputs, empty)]
+    @tf.function(jit_compile=whole.obstacle is None, autograph=False)
+    def loops(inputs: list[tf.Tensor], count: int) -> list[tf.Tensor]:
+        values = dict(zip(whole.inputs, inputs, strict=True))
+        for part in (part for part in parts if part.outputs):
+            values.update(zip(part.outputs, _looped(part, values, count), strict=True))
+        return program.fill(list(whole.outputs), values)
 
     def apply(values: Values, count: int) -> Values:
         if count == 1:  # XLA would unroll a loop of one and fuse it differently, which changes low bits
-            doubled = [values[slot] if slot.shared else tf.concat([values[slot]] * 2, 0) for slot in node.inputs]
-            outputs = [twice[:1] for twice in loop(doubled, 2)]
+            doubled = [values[slot] if slot.shared else tf.concat([values[slot]] * 2, 0) for slot in whole.inputs]
+            outputs = [twice[:1] for twice in loops(doubled, 2)]
         else:
-            outputs = loop(program.fill(list(node.inputs), values), count)
-        return {**values, **dict(zip(node.outputs, outputs, strict=True))}
+            outputs = loops(program.fill(list(whole.inputs), values), count)
+        return {**values, **dict(zip(whole.outputs, outputs, strict=True))}
 
-    return apply if node.outputs else lambda values, count: values
+    return apply if whole.outputs else lambda values, count: values
+
+
+def _looped(node: Node, values: Values, count: int) -> list[tf.Tensor]:
+    """Only a loop gives a row the same bits at every batch size; vectorising does not."""
+
+    def turn(row: tf.Tensor, inputs: list[tf.Tensor], outputs: list[tf.TensorArray]) -> list[tf.TensorArray]:
+        given = [x if slot.shared else tf.gather(x, row) for slot, x in zip(node.inputs, inputs, strict=True)]
+        return [rows.write(row, x) for rows, x in zip(outputs, node.function(*given), strict=True)]
+
+    empty = [tf.TensorArray(slot.dtype, count, element_shape=slot.shape) for slot in node.outputs]
+    return [rows.stack() for rows in _repeated(turn, count, program.fill(list(node.inputs), values), empty)]
 
 
 def _compiled(node: Node) -> Node:

@@ -1,7 +1,8 @@
 """A split of a pipeline, in training or in evaluation: its plan, and each host's batches."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,32 @@ from ginfeed.bad_records import Reporter, plain_message
 from ginfeed.config import Config
 from ginfeed.data import Selection
 from ginfeed.plan import Plan, Planner
-from ginfeed.registry.errors import DataError
+from ginfeed.program import Values
+from ginfeed.registry.errors import ConfigError, DataError, suggest
 from ginfeed.registry.fields import Example
 from ginfeed.rows import plain
 from ginfeed.stream import Stream
+
+_LAST_STEP = 2**62
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """Which batches a host wants, and how."""
+
+    rows: range
+    start: int
+    stop: int | None = None
+    pad: bool = True
+    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class Feed:
     def __init__(self, config: Config, selection: Selection, training: bool, count_classes: Callable[[], int | None]):
         self.config, self.selection, self.training = config, selection, training
-        planner = Planner(config, selection, training, count_classes)
-        self.plan = planner.plan()
-        self._reporter = Reporter(config, selection, training, planner, self.plan.size)
+        self.planner = Planner(config, selection, training, count_classes)
+        self.plan = self.planner.plan()
+        self._reporter = Reporter(config, selection, training, self.planner, self.plan.size)
         self._streams: dict[range, Stream] = {}
 
     @property
@@ -37,38 +52,66 @@ class Feed:
         rows |= {"index": tf.TensorSpec([], tf.int64), "valid": tf.TensorSpec([], tf.bool)}
         return {name: tf.TensorSpec([self.config.batch_size, *row.shape], row.dtype) for name, row in rows.items()}
 
-    def dataset(self, rows: range, start: int, replicas: int, pad: bool) -> tf.data.Dataset:
-        """The batches of some rows, each cut into one piece for each replica."""
-        tagged = self._tagged(rows, start, None)
-        dataset = tagged.map(plain(lambda step, batch: self._reporter.report_in_graph(step, rows.start, batch)))
+    def dataset(self, request: Request, replicas: int) -> tf.data.Dataset:
+        """The requested batches, each cut into one piece for each replica."""
+        rows, count = request.rows, max(self._stop(request) - request.start, 0)
+
+        def reported(step: tf.Tensor, batch: Example) -> Example:
+            return self._reporter.report_in_graph(step, rows.start, batch)
+
+        dataset = self._bundles(request)
+        if self._streams[rows].bundle_steps > 1:
+            dataset = dataset.unbatch()
+        else:  # the same, without a copy
+            dataset = dataset.map(plain(lambda *bundle: tf.nest.map_structure(lambda x: tf.squeeze(x, 0), bundle)))
+        dataset = dataset.take(count).map(plain(reported))
         if replicas > 1:
             dataset = dataset.rebatch(len(rows) // replicas, drop_remainder=True)
-        if not pad and not self.training:
+        if not request.pad and not self.training:
             dataset = dataset.filter(plain(lambda batch: batch["index"][0] >= 0))
             dataset = dataset.map(plain(lambda batch: _unpadded(batch, tf.math.count_nonzero(batch["index"] >= 0))))
         else:
             # A distribution strategy keeps the batch axis static only if it knows that the stream is endless.
-            count = tf.data.INFINITE_CARDINALITY if self.training else max(self.steps_per_epoch - start, 0) * replicas
-            dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+            length = tf.data.INFINITE_CARDINALITY if self.training else count * replicas
+            dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
         return dataset.prefetch(replicas)
 
-    def arrays(self, rows: range, start: int, stop: int | None, pad: bool) -> Iterator[dict[str, np.ndarray]]:
-        tagged = self._tagged(rows, start, stop)
+    def arrays(self, request: Request) -> Iterator[dict[str, np.ndarray]]:
+        bundles, stop = self._bundles(request), self._stop(request)
 
         def reported() -> Iterator[dict[str, np.ndarray]]:
-            try:
-                with tf.device("CPU"):
-                    iterator = tagged.as_numpy_iterator()
-                for step, batch in iterator:
+            with tf.device("CPU"):
+                iterator = bundles.as_numpy_iterator()
+            for steps, bundle in iterator:
+                for number, step in enumerate(steps[steps < stop]):
+                    batch = {name: batches[number] for name, batches in bundle.items()}
                     if not batch["valid"].all():
-                        self._reporter.report(step, rows.start, batch["index"], batch["valid"])
-                        batch = batch if pad else _unpadded(batch, np.count_nonzero(batch["index"] >= 0))
+                        self._reporter.report(step, request.rows.start, batch["index"], batch["valid"])
+                        batch = batch if request.pad else _unpadded(batch, np.count_nonzero(batch["index"] >= 0))
                     if len(batch["index"]):
                         yield batch
+
+        def guarded() -> Iterator[dict[str, np.ndarray]]:
+            try:
+                yield from reported()
             except tf.errors.OpError as error:
                 raise DataError(f"A step failed on '{self.selection.name}': {plain_message(error)}") from error
 
-        return reported()
+        return guarded()
+
+    def bound(self, inputs: Mapping[str, Any]) -> Callable[[], Values]:
+        """Checks the user's inputs. The result reads them, so that a variable gives its current value."""
+        declared, given = self.plan.inputs, {}
+        for name in sorted(inputs.keys() - declared.keys()):
+            raise ConfigError(
+                f"No step of '{self.selection.name}' has the input '{name}'. {suggest(name, declared, 'inputs')}"
+            )
+        for name, (slot, default) in declared.items():
+            value = inputs.get(name, default)
+            given[slot] = value if tf.is_tensor(value) else tf.constant(np.asarray(value, slot.dtype.as_numpy_dtype))
+            if not slot.shape.is_compatible_with(given[slot].shape):
+                raise ConfigError(f"The input '{name}' must have the shape {slot.shape}, not {given[slot].shape}.")
+        return lambda: {slot: tf.ensure_shape(tf.cast(value, slot.dtype), slot.shape) for slot, value in given.items()}
 
     @functools.cached_property
     def _source(self) -> tuple[Plan, cache.Read]:
@@ -76,16 +119,19 @@ class Feed:
             return cache.cached(self.plan, self.selection)
         return self.plan, cache.reader(self.plan, self.selection)
 
-    def _tagged(self, rows: range, start: int, stop: int | None) -> tf.data.Dataset:
-        if rows not in self._streams:
+    def _stop(self, request: Request) -> int:
+        return request.stop or (_LAST_STEP if self.training else self.steps_per_epoch)
+
+    def _bundles(self, request: Request) -> tf.data.Dataset:
+        if (rows := request.rows) not in self._streams:
             with tf.init_scope():
                 self._streams[rows] = Stream(self.config, self.selection, self.training, *self._source, rows)
-        if stop is None:
-            stop = np.iinfo(np.int64).max if self.training else self.steps_per_epoch
-        options = tf.data.Options()
+        stream, options = self._streams[rows], tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        options.threading.max_intra_op_parallelism = 1  # rows and batches are the units of parallel work
-        return self._streams[rows].batches(tf.data.Dataset.range(start, stop), dict).with_options(options)
+        options.autotune.enabled = False
+        options.threading.max_intra_op_parallelism = 1  # rows and bundles are the units of parallel work
+        first_steps = tf.data.Dataset.range(request.start, self._stop(request), stream.bundle_steps)
+        return stream.bundles(first_steps, self.bound(request.inputs)).with_options(options)
 
 
 def _unpadded(batch: Example, count: Any) -> Example:

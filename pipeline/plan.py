@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,8 @@ class Plan:
     fields: Example  # of the batch
     fills: dict[str, Any]  # what each holds in a row that is not valid
     size: tuple[int, int] | None  # the one that all pictures must have, if no step fixes it
+    inputs: Mapping[str, tuple[Slot, np.ndarray]]  # what steps declare with `ctx.input`, and its default
+    reads_with_python: bool
 
     @property
     def wanted(self) -> list[Slot]:
@@ -93,7 +95,7 @@ class Planner:
         """Takes one row through the steps at once, uncompiled, so that what is wrong with it is raised."""
         split = self._selection.split
         row = {name: rows[0] for name, rows in split.read(place.record[None]).items()}
-        walk = Walk(lambda name, function, *arguments: function(*arguments), self._ledger(), place, row)
+        walk = Walk(lambda name, function, *arguments: function(*arguments), self._ledger(), place, row, {})
         walk.fetch(split)
         walk.decode(self._config, size)
         if not decode_only:
@@ -104,7 +106,7 @@ class Planner:
         kinds = dict(self._selection.split.kinds)
         return Ledger(self._training, self._config.ignore_label, self._count_classes, kinds)
 
-    def _traced(self, size: tuple[int, int] | None) -> Plan:
+    def _traced(self, size: tuple[int, int] | None, defaults: Mapping[str, np.ndarray] | None = None) -> Plan:
         config, split, ledger = self._config, self._selection.split, self._ledger()
         nodes: list[Node] = []
         opening: list[Node] = []
@@ -116,10 +118,11 @@ class Planner:
                 opening.append(node)
             return result
 
-        _, rows = program.trace("read", lambda indices: dict(split.read(indices)), Slot([None], tf.int64))
+        reading, rows = program.trace("read", lambda indices: dict(split.read(indices)), Slot([None], tf.int64))
         row = {name: Slot(slot.shape[1:], slot.dtype) for name, slot in rows.items()}
         place, opened = positions.place_slots(), Slot([], tf.bool)
-        walk = Walk(apply, ledger, place, row)
+        inputs = {name: Slot(x.shape, tf.as_dtype(x.dtype), shared=True) for name, x in (defaults or {}).items()}
+        walk = Walk(apply, ledger, place, row, inputs)
         walk.fetch(split)
         fetching = nodes[:]
         walk.decode(config, size)
@@ -133,7 +136,8 @@ class Planner:
                 raise ConfigError(f"{mixers[0].where}: the mixers in one list must take groups of one size.")
             group_size, row_nodes, nodes = sizes.pop(), nodes, []
             stacked = {s: Slot([group_size, *s.shape], s.dtype) for s in program.slots_in([walk.example, place])}
-            walk = Walk(apply, ledger, *program.fill([place, walk.example], stacked))
+            group_place, group = program.fill([place, walk.example], stacked)
+            walk = Walk(apply, ledger, group_place, group, inputs)
             walk.take([*mixers, own_steps.cast(config.dtype)])
             self._refuse_unfixed(walk.example, group_size)
             mixing = Mixing(group_size, stacked, compiling.probed(program.pruned(nodes, walk.example.values())))
@@ -141,8 +145,26 @@ class Planner:
         else:
             walk.take([own_steps.cast(config.dtype)])
 
+        if ledger.inputs.keys() - inputs.keys():
+            return self._traced(size, ledger.inputs)  # now that it is known which slots they need
+        declared = {name: (slot, ledger.inputs[name]) for name, slot in inputs.items()}
         fills = dict.fromkeys(ledger.names(walk.example, "mask"), config.ignore_label)
-        plan = Plan(place, row, opened, nodes, 0, 0, 0, conditions, mixing, walk.example, fills, size)
+        plan = Plan(
+            place,
+            row,
+            opened,
+            nodes,
+            0,
+            0,
+            0,
+            conditions,
+            mixing,
+            walk.example,
+            fills,
+            size,
+            declared,
+            reading.calls_python,
+        )
         nodes = program.pruned(nodes, plan.wanted)
         fetched, decoded = (sum(node in nodes for node in part) for part in (fetching, decoding))
         breakable = [node in decoding or node in opening for node in nodes]

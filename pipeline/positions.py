@@ -11,8 +11,9 @@ from ginfeed.config import Config
 from ginfeed.data import Selection
 from ginfeed.program import Slot
 from ginfeed.registry import hashing
-from ginfeed.registry.context import OrderContext, Place
+from ginfeed.registry.context import Place
 from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.order_context import OrderContext
 
 
 def place_slots() -> Place:
@@ -38,16 +39,17 @@ def _key(seed: int, purpose: str, number: tf.Tensor) -> tf.Tensor:
 
 
 def locator(
-    config: Config, selection: Selection, training: bool, rows: np.ndarray, group_size: int
+    config: Config, selection: Selection, training: bool, rows: np.ndarray, group_size: int, steps: int
 ) -> Callable[[tf.Tensor], tuple[Place, tf.Tensor, tf.Tensor]]:
-    """Maps a step to the places of some of its rows, their offsets in the selection, and which are padding.
+    """Maps a step to the places of some rows in `steps` steps from it, their offsets, and which are padding.
 
     A row past the batch's end completes a mixer's last group, and wraps around to the batch's start.
     """
     count, order = len(selection), config.order
+    later, rows = np.repeat(np.arange(steps), len(rows)), np.tile(rows, steps)
 
     def locate(step: tf.Tensor) -> tuple[Place, tf.Tensor, tf.Tensor]:
-        positions = step * config.batch_size + tf.constant(rows % config.batch_size, tf.int64)
+        positions = (step + later) * config.batch_size + tf.constant(rows % config.batch_size, tf.int64)
         if training:
             epochs, padding = positions // count, tf.zeros(len(rows), tf.bool)
             ctx = OrderContext(order.name, epochs, _key(config.seed, "order", epochs), count)
@@ -62,12 +64,8 @@ def locator(
                 positions >= count,
                 tf.minimum(positions, count - 1),
             )
-        steps = tf.fill([len(rows)], step)
-        return (
-            place_of(config.seed, selection.indices(offsets), epochs, steps, rows // group_size),
-            offsets,
-            padding,
-        )
+        place = place_of(config.seed, selection.indices(offsets), epochs, step + later, rows // group_size)
+        return place, offsets, padding
 
     step = Slot([], tf.int64)
     node, result = program.trace(order.name, locate, step)

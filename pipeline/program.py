@@ -12,11 +12,9 @@ from typing import Any
 import tensorflow as tf
 
 # XLA drops assertions without a word.
-_NEVER_COMPILED = {
-    "Assert": "it holds an assertion",
-    "PyFunc": "it calls Python",
-    "EagerPyFunc": "it calls Python",
-}
+_CALLS_PYTHON = "it calls Python"
+_NEVER_COMPILED = {"Assert": "it holds an assertion"}
+_NEVER_COMPILED |= dict.fromkeys(["PyFunc", "PyFuncStateless", "EagerPyFunc"], _CALLS_PYTHON)
 
 
 class Slot:
@@ -43,6 +41,11 @@ class Node:
     inputs: Sequence[Slot]
     outputs: Sequence[Slot]
     obstacle: str | None  # why XLA cannot compile it
+    operations: frozenset[str] = frozenset()  # the types of its ops
+
+    @property
+    def calls_python(self) -> bool:
+        return any(_NEVER_COMPILED.get(operation) == _CALLS_PYTHON for operation in self.operations)
 
 
 def slots_in(tree: Any) -> list[Slot]:
@@ -79,7 +82,11 @@ def trace(name: str, function: Callable[..., Any], *arguments: Any) -> tuple[Nod
         given = dict(zip(used, tensors, strict=True))
         return traced(*(given[slot] if slot in given else slot.zeros() for slot in offered))
 
-    return Node(name, call, used, list(outputs), _obstacle(traced, used)), results[0]
+    definition = traced.graph.as_graph_def(add_shapes=True)
+    operations = [operation for operation in definition.node if operation.op != "Placeholder"]
+    operations += [operation for inner in definition.library.function for operation in inner.node_def]
+    types = frozenset(operation.op for operation in operations)
+    return Node(name, call, used, list(outputs), _obstacle(operations, used), types), results[0]
 
 
 def run(nodes: Iterable[Node], values: Values) -> Values:
@@ -93,7 +100,7 @@ def pruned(nodes: Sequence[Node], wanted: Iterable[Slot]) -> list[Node]:
     """Without the nodes whose results are never used. One that only asserts or calls Python stays."""
     needed, kept = set(wanted), []
     for node in reversed(nodes):
-        if needed.intersection(node.outputs) or (not node.outputs and node.obstacle in _NEVER_COMPILED.values()):
+        if needed.intersection(node.outputs) or (not node.outputs and node.operations & _NEVER_COMPILED.keys()):
             needed.update(node.inputs)
             kept.append(node)
     return kept[::-1]
@@ -122,12 +129,9 @@ def _concrete(function: Callable[..., Any], inputs: Sequence[Slot]) -> Any:
     return tf.function(function, autograph=False).get_concrete_function(*(slot.spec for slot in inputs))
 
 
-def _obstacle(traced: Any, inputs: Sequence[Slot]) -> str | None:
+def _obstacle(operations: Sequence[Any], inputs: Sequence[Slot]) -> str | None:
     if any(slot.dtype == tf.string for slot in inputs):
         return "it reads bytes or text"
-    definition = traced.graph.as_graph_def(add_shapes=True)
-    operations = [operation for operation in definition.node if operation.op != "Placeholder"]
-    operations += [operation for function in definition.library.function for operation in function.node_def]
     for operation in operations:
         if operation.op in _NEVER_COMPILED:
             return _NEVER_COMPILED[operation.op]

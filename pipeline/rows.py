@@ -59,7 +59,7 @@ class RowRunner:
             count = values[self._inputs[0]].shape[0]
             whole = stage([*self._front, *self._back], self._inputs, self._outputs)
             # Guarding each row costs a tenth of a JPEG's time, so it is done only for a batch that has failed.
-            hopeful = rows.map(whole, cores(), deterministic=True).batch(count, drop_remainder=True).ignore_errors()
+            hopeful = _mapped_into_batch(rows, whole, count).ignore_errors()
             careful = rows.interleave(row_or_blank, cores(), num_parallel_calls=cores(), deterministic=True)
             batch = hopeful.concatenate(careful.batch(count, drop_remainder=True)).take(1)
             rest = tf.data.Dataset.from_tensors((tuple(values[slot] for slot in self._passed), tag))
@@ -68,3 +68,21 @@ class RowRunner:
         # This works on one batch, and starts on the next two.
         batches = keys.interleave(one_batch, cycle_length=1, num_parallel_calls=1, deterministic=True)
         return batches.map(plain(lambda made, rest: ((*made, *rest[0]), rest[1])))
+
+
+def _mapped_into_batch(rows: tf.data.Dataset, function: Callable[..., Any], count: int) -> tf.data.Dataset:
+    """Copies each result into the batch while it is in the core's cache. tf.data fuses only outer datasets so."""
+    traced = tf.function(function, autograph=False).get_concrete_function(*rows.element_spec)
+    specs = tuple(tf.TensorSpec([count, *row.shape], row.dtype) for row in traced.structured_outputs)
+    variant = tf.raw_ops.MapAndBatchDataset(
+        input_dataset=tf.data.experimental.to_variant(rows),
+        other_arguments=traced.captured_inputs,
+        batch_size=count,
+        num_parallel_calls=cores(),
+        drop_remainder=True,
+        f=traced,
+        output_types=[spec.dtype for spec in specs],
+        output_shapes=[spec.shape for spec in specs],
+        preserve_cardinality=True,
+    )
+    return tf.data.experimental.from_variant(variant, specs)

@@ -1,4 +1,8 @@
-"""One host's stream of batches, top to bottom: locate, read, run each row, loop over the batch, mix, blank."""
+"""One host's stream, top to bottom: locate, read, run each row, loop over the rows, mix, blank.
+
+The unit of work is a bundle of consecutive steps. It is one step, unless batches are so small that passing
+one through tf.data costs more than computing it.
+"""
 
 import functools
 from collections.abc import Callable
@@ -16,44 +20,46 @@ from ginfeed.program import Values
 from ginfeed.registry.fields import Example
 from ginfeed.rows import RowRunner, cores, plain
 
-# Batches are worked on in parallel only as far as they fit in this.
-_BYTES_IN_FLIGHT = 256 << 20
+_BYTES_IN_FLIGHT = 256 << 20  # bundles are worked on in parallel only as far as they fit in this
+_BUNDLE_BYTES, _BUNDLE_ROWS, _BUNDLE_STEPS = 12 << 20, 1024, 16
 
 
 class Stream:
     def __init__(self, config: Config, selection: Selection, training: bool, plan: Plan, read: Read, own: range):
         """`own` are the rows of the global batch that this host delivers."""
-        self._plan, self._read, self._selection = plan, read, selection
+        self._plan, self._read = plan, read
         # Mixing needs whole groups, so a host may compute rows that it does not deliver.
         group_size = plan.mixing.group_size if plan.mixing else 1
         rows = np.arange(own.start // group_size * group_size, -(-own.stop // group_size) * group_size)
-        self._count, self._own = len(rows), slice(own.start - rows[0], own.stop - rows[0])
-        self._locate = positions.locator(config, selection, training, rows, group_size)
+        self._own, self._rows = slice(own.start - rows[0], own.stop - rows[0]), len(rows)
 
         head, tail = plan.nodes[: plan.per_example], plan.nodes[plan.per_example :]
         self._runner = RowRunner(head, plan.guarded, program.needs(tail, plan.wanted), plan.opened) if head else None
-        self._loop = compiling.over_rows(program.joined(tail, plan.wanted))
+        self._loop = compiling.over_rows(tail, plan.wanted)
         if plan.mixing:
-            self._mixer = compiling.over_rows(program.joined(plan.mixing.nodes, plan.fields.values()))
+            self._mixer = compiling.over_rows(plan.mixing.nodes, plan.fields.values())
 
-    def batches(self, steps: tf.data.Dataset, shared: Callable[[], Values]) -> tf.data.Dataset:
-        """Maps each step's number to that number and its batch."""
-        row_bytes = sum(
-            spec.shape.num_elements() * spec.dtype.size for spec in map(self._plan.row_spec, self._plan.fields)
-        )
-        in_parallel = min(cores(), max(1, _BYTES_IN_FLIGHT // max(1, row_bytes * self._count)))
-        if (runner := self._runner) is None:
+        specs = [plan.row_spec(name) for name in plan.fields]
+        batch_bytes = max(1, len(rows) * sum(spec.shape.num_elements() * spec.dtype.size for spec in specs))
+        fitting = min(_BUNDLE_BYTES // batch_bytes, _BUNDLE_ROWS // len(rows), _BUNDLE_STEPS)
+        # Working far ahead would read files that nobody asked for, and inputs before they are updated.
+        self.bundle_steps = 1 if head or plan.reads_with_python or plan.inputs else max(1, fitting)
+        self._count = self.bundle_steps * len(rows)
+        self._in_parallel = min(cores(), max(1, _BYTES_IN_FLIGHT // (batch_bytes * self.bundle_steps)))
+        self._locate = positions.locator(config, selection, training, rows, group_size, self.bundle_steps)
 
-            def finish(step: tf.Tensor) -> Any:
-                return self._finish(*self._start(step), shared())
+    def bundles(self, first_steps: tf.data.Dataset, shared: Callable[[], Values]) -> tf.data.Dataset:
+        """Maps the number of a bundle's first step to the numbers of all its steps, and their stacked batches."""
+        runner = self._runner
 
-        else:
-            steps = runner.batches(steps, self._start, shared)
+        def whole(step: tf.Tensor) -> Any:
+            return self._finish(*self._start(step), shared())
 
-            def finish(tensors: Any, tag: Any) -> Any:  # type: ignore[misc]
-                return self._finish(dict(zip(runner.slots, tensors, strict=True)), tag, shared())
+        def rest(tensors: Any, tag: Any) -> Any:
+            return self._finish(dict(zip(runner.slots if runner else (), tensors, strict=True)), tag, shared())
 
-        return steps.map(plain(finish), in_parallel, deterministic=True)
+        started = runner.batches(first_steps, self._start, shared) if runner else first_steps
+        return started.map(plain(rest if runner else whole), self._in_parallel, deterministic=True)
 
     def _start(self, step: tf.Tensor) -> tuple[Values, tuple[tf.Tensor, tf.Tensor]]:
         place, offsets, padding = self._locate(step)
@@ -66,17 +72,16 @@ class Stream:
         values = self._loop({**values, **shared}, self._count)
         valid = functools.reduce(tf.logical_and, program.fill(list(plan.conditions), values), index >= 0)
         fields = self._mixed(plan.mixing, values, valid) if plan.mixing else program.fill(plan.fields, values)
-        if self._own != slice(0, self._count):
-            fields, index, valid = tf.nest.map_structure(lambda rows: rows[self._own], (fields, index, valid))
 
         def blanked() -> Example:
             return {name: _blank(rows, valid, plan.fills.get(name)) for name, rows in fields.items()}
 
-        return step, {
-            **tf.cond(tf.reduce_all(valid), lambda: fields, blanked),
-            "index": index,
-            "valid": valid,
-        }
+        def by_step(rows: tf.Tensor) -> tf.Tensor:
+            batches = tf.reshape(rows, [self.bundle_steps, self._rows, *rows.shape[1:]])
+            return batches if self._own == slice(0, self._rows) else batches[:, self._own]
+
+        rows = {**tf.cond(tf.reduce_all(valid), lambda: fields, blanked), "index": index, "valid": valid}
+        return step + np.arange(self.bundle_steps), tf.nest.map_structure(by_step, rows)
 
     def _mixed(self, mixing: Mixing, values: Values, valid: tf.Tensor) -> Example:
         size, placed = mixing.group_size, program.slots_in(self._plan.place)
@@ -95,9 +100,8 @@ class Stream:
             if slot in values:
                 groups[group] = tf.reshape(values[slot], [self._count // size, *group.shape])
         groups = self._mixer(groups, self._count // size)
-        return {
-            name: tf.reshape(groups[slot], [self._count, *slot.shape[1:]]) for name, slot in self._plan.fields.items()
-        }
+        fields = self._plan.fields
+        return {name: tf.reshape(groups[slot], [self._count, *slot.shape[1:]]) for name, slot in fields.items()}
 
 
 def _blank(rows: tf.Tensor, valid: tf.Tensor, fill: Any) -> tf.Tensor:

@@ -62,7 +62,7 @@ def _fit(value: Any, annotation: Any) -> Any:
             return (list if origin is list else tuple)(_fit(each, item) for each in items)
     elif origin in _MAPPINGS:
         # A frozen ConfigDict can hold a table only as pairs.
-        pairs = value.items() if isinstance(value, dict) else value if is_sequence else [()]
+        pairs: Any = value.items() if isinstance(value, dict) else value if is_sequence else [()]
         if all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             keys, items = arguments or (Any, Any)
             return {_fit(key, keys): _fit(item, items) for key, item in pairs}

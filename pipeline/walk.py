@@ -21,8 +21,8 @@ _RESERVED = ("index", "valid")
 
 
 class Walk:
-    def __init__(self, apply: Apply, ledger: Ledger, place: Place, example: Example) -> None:
-        self._apply, self._ledger, self._place = apply, ledger, place
+    def __init__(self, apply: Apply, ledger: Ledger, place: Place, example: Example, inputs: Example) -> None:
+        self._apply, self._ledger, self._place, self._inputs = apply, ledger, place, inputs
         self._has_views = False
         self.views = [example]
         self.conditions: list[Any] = []  # from `ctx.require`
@@ -82,16 +82,16 @@ class Walk:
                     example[name] = self._apply("measure", Deferred.of, example[name], ignore_label)
 
     def _run(self, step: Step, example: Any, view: int) -> Any:
-        def call(example: Any, place: Place) -> tuple[Any, list[tf.Tensor]]:
+        def call(example: Any, place: Place, inputs: Example) -> tuple[Any, list[tf.Tensor]]:
             self._ledger.conditions = []
-            result = step(example, Context(self._ledger, place, view))
+            result = step(example, Context(self._ledger, place, view, inputs))
             with step.blamed():
                 result = (
                     [_tensors(each) for each in result] if isinstance(result, list) and result else _tensors(result)
                 )
                 return result, [tf.identity(condition) for condition in self._ledger.conditions]
 
-        result, conditions = self._apply(step.name, call, example, self._place)
+        result, conditions = self._apply(step.name, call, example, self._place, self._inputs)
         self.conditions += conditions
         return result
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry import control, geometry, hashing
@@ -37,6 +38,7 @@ class Ledger:
     range_set_by: str = "decoding"
     drawn_by: dict[str, Any] = dataclasses.field(default_factory=dict)  # scoped name -> the step that drew
     conditions: list[tf.Tensor] = dataclasses.field(default_factory=list)  # from the current step's `require`
+    inputs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # declared so far, with defaults
 
     def kind(self, field: str) -> Kind:
         return self.kinds.get(field) or kind_by_name(field)
@@ -48,8 +50,9 @@ class Ledger:
 class Context(Draws):
     """Named draws, facts about the stream, and ways to treat all fields of an example alike."""
 
-    def __init__(self, ledger: Ledger, place: Place, view: int = 0) -> None:
+    def __init__(self, ledger: Ledger, place: Place, view: int, inputs: Mapping[str, tf.Tensor]) -> None:
         self._ledger = ledger
+        self._inputs = inputs
         self._place = place
         self._step: Any = None
         self._per: Per = "row"
@@ -93,6 +96,11 @@ class Context(Draws):
     @property
     def pixel_range(self) -> PixelRange:
         return self._ledger.pixel_range
+
+    def input(self, name: str, default: Any) -> tf.Tensor:
+        """What the trainer passes as `inputs={name: ...}`. `default` is an array, and fixes the shape and dtype."""
+        self._ledger.inputs.setdefault(name, tf.get_static_value(tf.constant(default)))
+        return self._inputs[name] if name in self._inputs else tf.constant(default)
 
     # Draws
 
@@ -194,16 +202,3 @@ class Context(Draws):
         changed = object.__new__(Context)
         vars(changed).update(vars(self), **changes)
         return changed
-
-
-class OrderContext(Draws):
-    """An order's `ctx`. A draw has one value for each place, and is the same throughout that place's epoch."""
-
-    def __init__(self, name: str, epoch: tf.Tensor, epoch_key: tf.Tensor, num_examples: int) -> None:
-        self._name = name
-        self._epoch_key = epoch_key
-        self.epoch = epoch
-        self.num_examples = num_examples
-
-    def _key_for(self, name: str) -> tf.Tensor:
-        return hashing.named(self._epoch_key, self._name, name)

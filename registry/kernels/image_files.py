@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import math
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
@@ -31,6 +32,7 @@ _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _JPEG_METADATA_MARKERS = [bytes([0xFF, kind]) for kind in (*range(0xE0, 0xF0), 0xFE)]
 _MOST_JPEG_SEGMENTS = 1024
+_PLAIN_SIDE = math.isqrt(MAX_PIXELS)
 _EXIF_BYTES = 2**16  # the most that a JPEG segment holds, and how far into a PNG we look for it
 # libjpeg interpolates colour from neighbouring columns, and not at all in a strip under five wide.
 _MARGIN = 4
@@ -57,7 +59,17 @@ _BY_WINDOW, _WHOLE, _BY_PILLOW = range(3)
 
 def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
     """Fails, saying why, if the file is empty, truncated, too large or no image."""
-    return _opener(dct, apply_exif)(data)
+    # Every op here runs for every example, so the usual JPEG gets a short way of its own.
+    ends = part(data, 0, len(_JPEG_START)) + part(data, tf.maximum(length_of(data) - len(_JPEG_END), 0))
+    is_plain = ends == _JPEG_START + _JPEG_END
+    if apply_exif:
+        is_plain &= ~contains(data, b"Exif\0")
+    shape = tf.cond(is_plain, lambda: tf.io.extract_jpeg_shape(data), lambda: tf.constant([0, 0, 4]))
+    return tf.cond(
+        tf.reduce_all(shape < (_PLAIN_SIDE, _PLAIN_SIDE, 4)),
+        lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), shape[:2]),
+        lambda: _any_opener(dct, apply_exif)(data),
+    )
 
 
 def read(opened: Opened, window: Window | None, *, dct: Dct) -> tf.Tensor:
@@ -72,7 +84,8 @@ def read(opened: Opened, window: Window | None, *, dct: Dct) -> tf.Tensor:
         end = tf.minimum(left + width + _MARGIN, opened.size[1])
         wider = [top, first, height, end - first]
         pixels = tf.io.decode_and_crop_jpeg(opened.jpeg, wider, channels=3, dct_method=_DCT_METHODS[dct])
-        return tf.slice(pixels, [0, left - first, 0], [height, width, 3])
+        rows = tf.reshape(pixels, [height, -1])  # a slice of two axes is a plain copy, four times as fast
+        return tf.reshape(tf.slice(rows, [0, 3 * (left - first)], [height, 3 * width]), [height, width, 3])
 
     return tf.cond(is_decoded, lambda: tf.slice(opened.pixels, [top, left, 0], [height, width, 3]), decode_window)
 
@@ -89,13 +102,14 @@ def to_rgb(pixels: tf.Tensor) -> tf.Tensor:
 
 
 @functools.cache
-def _opener(dct: Dct, apply_exif: bool) -> Callable[[tf.Tensor], Opened]:
-    """Traced once a process, however many pipelines and fields use it."""
-    opener = functools.partial(_open, dct=dct, apply_exif=apply_exif)
-    return tf.function(opener, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+def _any_opener(dct: Dct, apply_exif: bool) -> Callable[[tf.Tensor], Opened]:
+    """Traced once a process. If it were inlined, each example would pay for its ops even when they are skipped."""
+    opener = functools.partial(_open_any, dct=dct, apply_exif=apply_exif)
+    signature = [tf.TensorSpec([], tf.string)]
+    return tf.function(opener, signature, autograph=False, experimental_attributes={"_noinline": True})
 
 
-def _open(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
+def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
     def survey_other() -> _Survey:
         is_png = part(data, 0, len(_PNG_START)) == _PNG_START
         return tf.cond(

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ginfeed.registry import hashing
 from ginfeed.registry.catalog import order
-from ginfeed.registry.context import OrderContext
+from ginfeed.registry.order_context import OrderContext
 
 # Two places stay in lockstep through a round with probability 1/2.
 _ROUNDS = 64
