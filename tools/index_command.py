@@ -1,0 +1,26 @@
+"""Builds the data's index under GINFEED_CACHE, so that a run's hosts need not each build it.
+
+Shards that must be unpacked are unpacked, and classes are counted. Folders and CSV files have no
+index; they are only listed.
+
+Example:
+  ginfeed index --data=tfrecord:/data/imagenet
+"""
+
+from absl import flags
+
+from ginfeed import data
+from ginfeed.tools.invocation import Invocation
+
+
+def define_flags(flag_values: flags.FlagValues) -> None:
+    pass
+
+
+def main(invocation: Invocation) -> None:
+    pipe = invocation.load()
+    for split in invocation.splits(pipe):
+        whole = pipe._split(split)
+        print(f"{split}: {len(data.select(split, whole)) if len(whole) else 0:,} examples", flush=True)
+    if count := pipe._num_classes:
+        print(f"{count:,} classes")

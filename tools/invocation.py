@@ -1,0 +1,34 @@
+"""The arguments that every subcommand takes."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from absl import flags
+
+import ginfeed
+
+
+def define_common_flags(flag_values: flags.FlagValues) -> None:
+    flags.DEFINE_string("data", None, "A path or SOURCE:LOCATION, in place of the config's DATA.", flag_values)
+    flags.DEFINE_string("split", None, "A split, or a slice of one such as 'train[:10%]'.", flag_values)
+    flags.DEFINE_integer("seed", None, "In place of the config's SEED.", flag_values=flag_values)
+    flags.DEFINE_integer("batch_size", None, "In place of the config's BATCH_SIZE.", flag_values=flag_values)
+    flags.DEFINE_multi_string("gin_param", [], "A gin line, such as 'IMAGE_SIZE = 160'. Repeatable.", flag_values)
+
+
+@dataclasses.dataclass(frozen=True)
+class Invocation:
+    gin_files: Sequence[str]
+    flags: flags.FlagValues
+
+    def load(self, *more_files: str, bindings: Sequence[str] = ()) -> "ginfeed.Pipeline":
+        """The pipeline that the arguments describe. `bindings` win over the user's."""
+        given, files = self.flags, [*self.gin_files, *more_files]
+        # Without a preset, the default pipeline serves to look at the data.
+        batch_size = 1 if given.batch_size is None and not files else given.batch_size
+        lines = [*given.gin_param, *bindings]
+        return ginfeed.load(*files, data=given.data, batch_size=batch_size, seed=given.seed, bindings=lines)
+
+    def splits(self, pipe: "ginfeed.Pipeline") -> Sequence[str]:
+        """The one in `--split`, or else all that the data has."""
+        return [self.flags.split] if self.flags.split else pipe._source.splits
