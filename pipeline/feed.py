@@ -12,12 +12,12 @@ from ginfeed import cache
 from ginfeed.bad_records import Reporter, plain_message
 from ginfeed.config import Config
 from ginfeed.data import Selection
-from ginfeed.plan import Plan, Planner
+from ginfeed.plan import Planner
 from ginfeed.program import Values
 from ginfeed.registry.errors import ConfigError, DataError, suggest
 from ginfeed.registry.fields import Example
 from ginfeed.rows import plain
-from ginfeed.stream import Stream
+from ginfeed.stream import Stages, Stream
 
 _LAST_STEP = 2**62
 
@@ -114,10 +114,10 @@ class Feed:
         return lambda: {slot: tf.ensure_shape(tf.cast(value, slot.dtype), slot.shape) for slot, value in given.items()}
 
     @functools.cached_property
-    def _source(self) -> tuple[Plan, cache.Read]:
+    def _stages(self) -> Stages:
         if self.config.cache:
-            return cache.cached(self.plan, self.selection)
-        return self.plan, cache.reader(self.plan, self.selection)
+            return Stages(*cache.cached(self.plan, self.selection))
+        return Stages(self.plan, cache.reader(self.plan, self.selection))
 
     def _stop(self, request: Request) -> int:
         return request.stop or (_LAST_STEP if self.training else self.steps_per_epoch)
@@ -125,7 +125,7 @@ class Feed:
     def _bundles(self, request: Request) -> tf.data.Dataset:
         if (rows := request.rows) not in self._streams:
             with tf.init_scope():
-                self._streams[rows] = Stream(self.config, self.selection, self.training, *self._source, rows)
+                self._streams[rows] = Stream(self.config, self.selection, self.training, self._stages, rows)
         stream, options = self._streams[rows], tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         options.autotune.enabled = False

@@ -24,33 +24,38 @@ _BYTES_IN_FLIGHT = 256 << 20  # bundles are worked on in parallel only as far as
 _BUNDLE_BYTES, _BUNDLE_ROWS, _BUNDLE_STEPS = 12 << 20, 1024, 16
 
 
+class Stages:
+    """A plan's functions. Hosts that share a process share them, and so compile them once."""
+
+    def __init__(self, plan: Plan, read: Read) -> None:
+        self.plan, self.read = plan, read
+        head, tail = plan.nodes[: plan.per_example], plan.nodes[plan.per_example :]
+        self.runner = RowRunner(head, plan.guarded, program.needs(tail, plan.wanted), plan.opened) if head else None
+        self.loop = compiling.over_rows(tail, plan.wanted)
+        self.mixer = compiling.over_rows(plan.mixing.nodes if plan.mixing else (), plan.fields.values())
+
+
 class Stream:
-    def __init__(self, config: Config, selection: Selection, training: bool, plan: Plan, read: Read, own: range):
+    def __init__(self, config: Config, selection: Selection, training: bool, stages: Stages, own: range) -> None:
         """`own` are the rows of the global batch that this host delivers."""
-        self._plan, self._read = plan, read
+        self._stages, self._plan = stages, (plan := stages.plan)
         # Mixing needs whole groups, so a host may compute rows that it does not deliver.
         group_size = plan.mixing.group_size if plan.mixing else 1
         rows = np.arange(own.start // group_size * group_size, -(-own.stop // group_size) * group_size)
         self._own, self._rows = slice(own.start - rows[0], own.stop - rows[0]), len(rows)
 
-        head, tail = plan.nodes[: plan.per_example], plan.nodes[plan.per_example :]
-        self._runner = RowRunner(head, plan.guarded, program.needs(tail, plan.wanted), plan.opened) if head else None
-        self._loop = compiling.over_rows(tail, plan.wanted)
-        if plan.mixing:
-            self._mixer = compiling.over_rows(plan.mixing.nodes, plan.fields.values())
-
         specs = [plan.row_spec(name) for name in plan.fields]
         batch_bytes = max(1, len(rows) * sum(spec.shape.num_elements() * spec.dtype.size for spec in specs))
         fitting = min(_BUNDLE_BYTES // batch_bytes, _BUNDLE_ROWS // len(rows), _BUNDLE_STEPS)
         # Working far ahead would read files that nobody asked for, and inputs before they are updated.
-        self.bundle_steps = 1 if head or plan.reads_with_python or plan.inputs else max(1, fitting)
+        self.bundle_steps = 1 if stages.runner or plan.reads_with_python or plan.inputs else max(1, fitting)
         self._count = self.bundle_steps * len(rows)
         self._in_parallel = min(cores(), max(1, _BYTES_IN_FLIGHT // (batch_bytes * self.bundle_steps)))
         self._locate = positions.locator(config, selection, training, rows, group_size, self.bundle_steps)
 
     def bundles(self, first_steps: tf.data.Dataset, shared: Callable[[], Values]) -> tf.data.Dataset:
         """Maps the number of a bundle's first step to the numbers of all its steps, and their stacked batches."""
-        runner = self._runner
+        runner = self._stages.runner
 
         def whole(step: tf.Tensor) -> Any:
             return self._finish(*self._start(step), shared())
@@ -64,12 +69,12 @@ class Stream:
     def _start(self, step: tf.Tensor) -> tuple[Values, tuple[tf.Tensor, tf.Tensor]]:
         place, offsets, padding = self._locate(step)
         values = dict(zip(tf.nest.flatten(self._plan.place), tf.nest.flatten(place), strict=True))
-        values.update(self._read(place.record, offsets))
+        values.update(self._stages.read(place.record, offsets))
         return values, (step, tf.where(padding, np.int64(-1), place.record))
 
     def _finish(self, values: Values, tag: Any, shared: Values) -> tuple[tf.Tensor, Example]:
         (step, index), plan = tag, self._plan
-        values = self._loop({**values, **shared}, self._count)
+        values = self._stages.loop({**values, **shared}, self._count)
         valid = functools.reduce(tf.logical_and, program.fill(list(plan.conditions), values), index >= 0)
         fields = self._mixed(plan.mixing, values, valid) if plan.mixing else program.fill(plan.fields, values)
 
@@ -93,13 +98,13 @@ class Stream:
             good = tf.reduce_max(tf.reshape(tf.where(valid, numbers, 0), [-1, size]), axis=1)
             return [tf.gather(values[slot], tf.where(valid, numbers, tf.repeat(good, size))) for slot in content]
 
-        rows = tf.cond(tf.reduce_all(valid), lambda: program.fill(content, values), without_bad_rows, strict=True)
+        rows = tf.cond(tf.reduce_all(valid), lambda: program.fill(content, values), without_bad_rows)
         values = {**values, **dict(zip(content, rows, strict=True))}
         groups = {slot: tensor for slot, tensor in values.items() if slot.shared}
         for slot, group in mixing.stacked.items():
             if slot in values:
                 groups[group] = tf.reshape(values[slot], [self._count // size, *group.shape])
-        groups = self._mixer(groups, self._count // size)
+        groups = self._stages.mixer(groups, self._count // size)
         fields = self._plan.fields
         return {name: tf.reshape(groups[slot], [self._count, *slot.shape[1:]]) for name, slot in fields.items()}
 
