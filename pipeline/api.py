@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import functools
-import numbers
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import ml_collections
@@ -13,15 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed import data as data_module
-from ginfeed import saving
+from ginfeed import frameworks, saving
 from ginfeed.config import Config, read_config
 from ginfeed.feed import Feed, Request
-from ginfeed.registry.errors import ConfigError, suggest
+from ginfeed.options import MAX_POSITION, Options, check_divides, checked, host_rows, whole
+from ginfeed.registry.errors import ConfigError
 from ginfeed.registry.source import Source, Split
 
-Batch = dict[str, np.ndarray]
-
-_MAX_POSITION = 2**62
+Batch = Any  # a dict of arrays, or a tuple of them with `as_tuple`
 
 
 def load(
@@ -48,19 +46,9 @@ class Info:
     element_spec: Mapping[str, tf.TensorSpec]  # of the global batch
 
 
-@dataclasses.dataclass(frozen=True)
-class _Options:
-    start_step: int = 0
-    host_index: int | None = None
-    host_count: int | None = None
-    training: bool | None = None
-    expect_fingerprint: str | None = None
-    pad: bool = True
-    inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-
-
 @contextlib.contextmanager
 def _eagerly_on_cpu() -> Iterator[None]:
+    frameworks.leave_gpus_to_their_user()
     with tf.init_scope(), tf.device("CPU"):
         yield
 
@@ -68,14 +56,17 @@ def _eagerly_on_cpu() -> Iterator[None]:
 class Pipeline:
     """An immutable recipe for batches, made by `load`.
 
-    `make_input_fn`, `iterate` and `batch_at` take these options:
+    `make_input_fn`, `batch_at` and the `iterate` methods take these options:
         start_step: The first step to give. Any step costs the same to start at.
-        host_index, host_count: Give only this host's contiguous slice of each batch.
+        host_index, host_count: Give only this host's contiguous slice of each batch. Required when JAX or
+            PyTorch runs on several processes, unless an input context or an adapter tells them.
         training: Whether to shuffle, repeat and augment. True for `train`, false for other splits, and
             required for a slice of `train`.
         expect_fingerprint: Refuse to run unless `fingerprint` equals this.
+        as_tuple: Give (image, label or mask, weight), for Keras. The weight is zero where nothing counts.
         pad: If false, evaluation leaves out its padding rows, and the batch axis is no longer static.
         inputs: Arrays or variables, by name, for the steps that declare them.
+        service: The HOST:PORT of a `ginfeed serve dispatcher`, whose workers then compute the batches.
     """
 
     def __init__(self, config: Config) -> None:
@@ -91,11 +82,9 @@ class Pipeline:
     def make_input_fn(self, split: str, **options: Any) -> Callable[..., tf.data.Dataset]:
         """Gives `input_fn(input_context=None)`. With a context, its dataset yields per-replica batches."""
         feed, given = self._prepare(split, options)
-        request = self._request(given)
-        feed.bound(given.inputs)
 
         def input_fn(input_context: tf.distribute.InputContext | None = None) -> tf.data.Dataset:
-            host, replicas = (given.host_index, given.host_count), 1
+            host, replicas = given.host, 1
             if input_context is not None:
                 told = input_context.input_pipeline_id, input_context.num_input_pipelines
                 if host not in ((None, None), told):
@@ -103,27 +92,45 @@ class Pipeline:
                         f"The options say host {host}, but the input context says {told}. Drop the options."
                     )
                 host, replicas = told, max(input_context.num_replicas_in_sync // told[1], 1)
-                self._check_divides(replicas * told[1], "replicas")
+                check_divides(self._config, replicas * told[1], "replicas")
             with tf.device("CPU"):
-                return feed.dataset(dataclasses.replace(request, rows=self._rows(*host)), replicas)
+                return feed.dataset(_request(given, host_rows(self._config, *host)), replicas)
 
         return input_fn
 
     def iterate(self, split: str, **options: Any) -> Iterator[Batch]:
         """Yields dicts of read-only NumPy arrays: without end in training, and once through in evaluation."""
         feed, given = self._prepare(split, options)
-        with _eagerly_on_cpu():
-            return feed.arrays(self._request(given))
+        return _arrays(feed, _request(given, host_rows(self._config, *given.host)))
+
+    def iterate_jax(self, split: str, sharding: Any = None, **options: Any) -> Iterator[Batch]:
+        """Yields global JAX arrays, one batch ahead. Each process computes the rows that its devices hold.
+
+        `sharding` is a `NamedSharding` of the batch axis. By default that axis is split over all devices.
+        """
+        adapter = frameworks.adapter("jax")
+        feed, given = self._prepare(split, options)
+        if given.host != (None, None) or not given.pad:
+            raise ConfigError("iterate_jax gives whole global batches. Drop host_index, host_count and pad.")
+        return adapter.global_batches(self._config, sharding, lambda rows: _arrays(feed, _request(given, rows)))
+
+    def iterate_torch(self, split: str, channels_first: bool = False, **options: Any) -> Iterable[Batch]:
+        """An `IterableDataset` of this rank's batches, as CPU tensors. Integer labels and masks are int64."""
+        adapter = frameworks.adapter("torch")
+        feed, given = self._prepare(split, options)
+        rows = host_rows(self._config, *(frameworks.torch_host() if given.host == (None, None) else given.host))
+        return adapter.Batches(lambda: _arrays(feed, _request(given, rows)), feed.training, feed.kind, channels_first)
 
     def batch_at(self, split: str, step: int, **options: Any) -> Batch:
         """The batch that `iterate` yields at a step, without computing those before it."""
         if "start_step" in options:
             raise ConfigError("batch_at takes the step itself. Drop start_step.")
         feed, given = self._prepare(split, options)
-        step = _whole("step", step, _MAX_POSITION // self._config.batch_size if feed.training else feed.steps_per_epoch)
-        with _eagerly_on_cpu():
-            (batch,) = feed.arrays(dataclasses.replace(self._request(given), start=step, stop=step + 1, pad=True))
-        return batch if given.pad else {name: rows[batch["index"] >= 0] for name, rows in batch.items()}
+        step = whole("step", step, MAX_POSITION // self._config.batch_size if feed.training else feed.steps_per_epoch)
+        request = _request(given, host_rows(self._config, *given.host))
+        (batch,) = _arrays(feed, dataclasses.replace(request, start=step, stop=step + 1, pad=True, as_tuple=False))
+        batch = batch if given.pad else {name: rows[batch["index"] >= 0] for name, rows in batch.items()}
+        return feed.as_tuple(batch) if given.as_tuple else batch
 
     def info(self, split: str, *, training: bool | None = None) -> Info:
         feed = self._feed(split, training)
@@ -133,8 +140,8 @@ class Pipeline:
 
     def describe(self, split: str, index: int) -> str:
         """Where the example with a batch's `index` comes from: its path, or its shard and record."""
-        whole = self._split(split)
-        return whole.describe(_whole("index", index, len(whole)))
+        unsliced = self._split(split)
+        return unsliced.describe(whole("index", index, len(unsliced)))
 
     def config_str(self) -> str:
         """The resolved config, as gin that `load` reads back."""
@@ -187,42 +194,24 @@ class Pipeline:
                 self._feeds[key] = Feed(self._config, selection, bool(training), lambda: self._num_classes)
         return self._feeds[key]
 
-    def _prepare(self, split: str, options: Mapping[str, Any]) -> tuple[Feed, _Options]:
-        known = [field.name for field in dataclasses.fields(_Options)]
-        for name in sorted(options.keys() - known):
-            raise ConfigError(f"There is no option '{name}'. {suggest(name, known, 'options')}")
-        given = _Options(**options)
-        start_step = _whole("start_step", given.start_step, _MAX_POSITION // self._config.batch_size)
+    def _prepare(self, split: str, options: Mapping[str, Any]) -> tuple[Feed, Options]:
+        given = checked(options, self._config)
         if given.expect_fingerprint not in (None, self.fingerprint if given.expect_fingerprint else None):
             raise ConfigError(
                 f"The fingerprint is {self.fingerprint}, not {given.expect_fingerprint}: the config or the data has "
                 "changed, so this would not continue that run. Compare config_str() with the one that you saved; "
                 "if they agree, it is the data."
             )
-        return self._feed(split, given.training), dataclasses.replace(given, start_step=start_step)
-
-    def _request(self, given: _Options) -> Request:
-        return Request(self._rows(given.host_index, given.host_count), given.start_step, None, given.pad, given.inputs)
-
-    def _rows(self, host_index: int | None, host_count: int | None) -> range:
-        if (host_index is None) != (host_count is None) and host_count != 1:
-            raise ConfigError("Pass both host_index and host_count, or neither.")
-        count = 1 if host_count is None else _whole("host_count", host_count, _MAX_POSITION, least=1)
-        index = _whole("host_index", host_index or 0, count)
-        self._check_divides(count, "hosts")
-        share = self._config.batch_size // count
-        return range(index * share, (index + 1) * share)
-
-    def _check_divides(self, count: int, what: str) -> None:
-        if (size := self._config.batch_size) % count:
-            nearest = " or ".join(str(n) for n in (size // count * count, (size // count + 1) * count) if n)
-            where = self._config.bindings["BATCH_SIZE"].where
-            raise ConfigError(f"{where}: {count} {what} cannot share a batch of {size} equally. Use {nearest}.")
+        feed = self._feed(split, given.training)
+        with tf.device("CPU"):
+            feed.check(given)
+        return feed, given
 
 
-def _whole(name: str, value: Any, limit: int, least: int = 0) -> int:
-    """Also takes what checkpoints hold: NumPy integers, tensors and variables."""
-    number = np.asarray(value)[()]
-    if not isinstance(number, numbers.Integral) or not least <= number < limit:
-        raise ConfigError(f"{name} must be a whole number from {least} to {limit - 1}, not {value!r}.")
-    return int(number)
+def _request(given: Options, rows: range) -> Request:
+    return Request(rows, given.start_step, None, given.pad, given.inputs, given.as_tuple, given.service)
+
+
+def _arrays(feed: Feed, request: Request) -> Iterator[Batch]:
+    with _eagerly_on_cpu():
+        return feed.arrays(request)

@@ -2,20 +2,22 @@
 
 import dataclasses
 import functools
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ginfeed import cache
+from ginfeed import cache, keras_adapter, service
 from ginfeed.bad_records import Reporter, plain_message
 from ginfeed.config import Config
 from ginfeed.data import Selection
+from ginfeed.options import Options
 from ginfeed.plan import Planner
 from ginfeed.program import Values
 from ginfeed.registry.errors import ConfigError, DataError, suggest
-from ginfeed.registry.fields import Example
+from ginfeed.registry.fields import Example, Kind, kind_by_name
 from ginfeed.rows import plain
 from ginfeed.stream import Stages, Stream
 
@@ -31,6 +33,8 @@ class Request:
     stop: int | None = None
     pad: bool = True
     inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    as_tuple: bool = False
+    service: str | None = None
 
 
 class Feed:
@@ -40,6 +44,7 @@ class Feed:
         self.plan = self.planner.plan()
         self._reporter = Reporter(config, selection, training, self.planner, self.plan.size)
         self._streams: dict[range, Stream] = {}
+        self._name = uuid.uuid4().hex  # at a dispatcher
 
     @property
     def steps_per_epoch(self) -> int:
@@ -52,6 +57,22 @@ class Feed:
         rows |= {"index": tf.TensorSpec([], tf.int64), "valid": tf.TensorSpec([], tf.bool)}
         return {name: tf.TensorSpec([self.config.batch_size, *row.shape], row.dtype) for name, row in rows.items()}
 
+    @functools.cached_property
+    def as_tuple(self) -> Callable[[Example], Any]:
+        return keras_adapter.tuple_maker(self.element_spec, self.config.ignore_label)
+
+    def kind(self, field: str) -> Kind:
+        return "mask" if field in self.plan.fills else self.selection.split.kinds.get(field) or kind_by_name(field)
+
+    def check(self, given: Options) -> None:
+        """Raises now what would otherwise come from inside a trainer's loop."""
+        self.bound(given.inputs)
+        if given.as_tuple:
+            _ = self.as_tuple
+        if given.service is not None:
+            service.refuse_local_parts(self._stages.plan, given.inputs)
+            service.checked_address(given.service)
+
     def dataset(self, request: Request, replicas: int) -> tf.data.Dataset:
         """The requested batches, each cut into one piece for each replica."""
         rows, count = request.rows, max(self._stop(request) - request.start, 0)
@@ -60,6 +81,9 @@ class Feed:
             return self._reporter.report_in_graph(step, rows.start, batch)
 
         dataset = self._bundles(request)
+        if request.service:
+            dataset = tf.data.Dataset.from_generator(self._served(request), output_signature=dataset.element_spec)
+            dataset = dataset.with_options(_options(own_threads=True))
         if self._streams[rows].bundle_steps > 1:
             dataset = dataset.unbatch()
         else:  # the same, without a copy
@@ -74,24 +98,25 @@ class Feed:
             # A distribution strategy keeps the batch axis static only if it knows that the stream is endless.
             length = tf.data.INFINITE_CARDINALITY if self.training else count * replicas
             dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
-        return dataset.prefetch(replicas)
+        return (dataset.map(plain(self.as_tuple)) if request.as_tuple else dataset).prefetch(replicas)
 
-    def arrays(self, request: Request) -> Iterator[dict[str, np.ndarray]]:
-        bundles, stop = self._bundles(request), self._stop(request)
+    def arrays(self, request: Request) -> Iterator[Any]:
+        start, stop = self._served(request) if request.service else self._bundles(request).__iter__, self._stop(request)
 
-        def reported() -> Iterator[dict[str, np.ndarray]]:
+        def reported() -> Iterator[Any]:
             with tf.device("CPU"):
-                iterator = bundles.as_numpy_iterator()
-            for steps, bundle in iterator:
+                iterator = start()
+            for tensors in iterator:
+                steps, bundle = tf.nest.map_structure(_read_only, tensors)
                 for number, step in enumerate(steps[steps < stop]):
                     batch = {name: batches[number] for name, batches in bundle.items()}
                     if not batch["valid"].all():
                         self._reporter.report(step, request.rows.start, batch["index"], batch["valid"])
                         batch = batch if request.pad else _unpadded(batch, np.count_nonzero(batch["index"] >= 0))
                     if len(batch["index"]):
-                        yield batch
+                        yield self.as_tuple(batch) if request.as_tuple else batch
 
-        def guarded() -> Iterator[dict[str, np.ndarray]]:
+        def guarded() -> Iterator[Any]:
             try:
                 yield from reported()
             except tf.errors.OpError as error:
@@ -126,12 +151,39 @@ class Feed:
         if (rows := request.rows) not in self._streams:
             with tf.init_scope():
                 self._streams[rows] = Stream(self.config, self.selection, self.training, self._stages, rows)
-        stream, options = self._streams[rows], tf.data.Options()
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        options.autotune.enabled = False
-        options.threading.max_intra_op_parallelism = 1  # rows and bundles are the units of parallel work
+        stream = self._streams[rows]
         first_steps = tf.data.Dataset.range(request.start, self._stop(request), stream.bundle_steps)
-        return stream.bundles(first_steps, self.bound(request.inputs)).with_options(options)
+        return stream.bundles(first_steps, self.bound(request.inputs)).with_options(_options())
+
+    def _served(self, request: Request) -> Callable[[], Iterator[service.Bundle]]:
+        """The result starts a pass over the same bundles as `_bundles` gives, computed by remote workers."""
+        with tf.init_scope(), tf.device("CPU"):
+            endless = self._bundles(dataclasses.replace(request, stop=_LAST_STEP))
+        firsts = range(request.start, self._stop(request), self._streams[request.rows].bundle_steps)
+        name = uuid.uuid4().hex if request.inputs else f"{self._name}-{request.rows.start}-{len(request.rows)}"
+
+        def compute(first: int) -> service.Bundle:
+            with tf.device("CPU"):
+                return next(iter(self._bundles(dataclasses.replace(request, start=first, stop=first + 1))))
+
+        return lambda: service.bundles(str(request.service), f"{name}-{request.start}", endless, firsts, compute)
+
+
+def _options(own_threads: bool = False) -> tf.data.Options:
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    options.autotune.enabled = False
+    options.threading.max_intra_op_parallelism = 1  # rows and bundles are the units of parallel work
+    if own_threads:  # a generator that waits for TensorFlow must not sit on one of its shared threads
+        options.threading.private_threadpool_size = 2
+    return options
+
+
+def _read_only(tensor: tf.Tensor) -> np.ndarray:
+    """Shares the tensor's memory, as `as_numpy_iterator` does. `numpy()` would copy it."""
+    array = tensor._numpy()
+    array.setflags(write=False)
+    return array
 
 
 def _unpadded(batch: Example, count: Any) -> Example:

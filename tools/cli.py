@@ -21,6 +21,7 @@ SUBCOMMANDS = {
     "check": "Read all the data once, and report what would go wrong in training.",
     "index": "Build the data's index ahead of a run.",
     "pack": "Write the data as plain sharded TFRecords.",
+    "serve": "Run a dispatcher or a worker, to compute batches on other machines.",
 }
 
 _HELP = ("--help", "-h", "-help", "--helpshort", "--helpfull")

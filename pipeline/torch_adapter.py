@@ -1,0 +1,50 @@
+"""`iterate_torch`: batches of CPU tensors that own their memory."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.fields import Kind
+
+_NO_WORKERS = (
+    "Each DataLoader worker would repeat every batch of iterate_torch, and ginfeed uses all cores already. "
+    "Loop over it directly, or use DataLoader(batches, batch_size=None, num_workers=0)."
+)
+
+
+class Batches(torch.utils.data.IterableDataset):
+    """A new loop goes on where the last one stopped in training, and starts again in evaluation."""
+
+    def __init__(
+        self, start: Callable[[], Iterator[Any]], training: bool, kind: Callable[[str], Kind], channels_first: bool
+    ) -> None:
+        self._start, self._training, self._kind, self._channels_first = start, training, kind, channels_first
+        self._arrays = start()
+
+    def __iter__(self) -> Iterator[Any]:
+        if torch.utils.data.get_worker_info() is not None:
+            raise ConfigError(_NO_WORKERS)
+        return map(self._tensors, self._arrays if self._training else self._start())
+
+    def __reduce__(self) -> NoReturn:
+        raise ConfigError(_NO_WORKERS)  # workers that are spawned, not forked, ask for a copy
+
+    def _tensors(self, batch: Any) -> Any:
+        if isinstance(batch, dict):
+            return {name: self._tensor(rows, self._kind(name)) for name, rows in batch.items()}
+        image, target, weight = batch
+        kind: Kind = "label" if weight.ndim == 1 else "mask"
+        return self._tensor(image, "image"), self._tensor(target, kind), self._tensor(weight, "other")
+
+    def _tensor(self, rows: np.ndarray, kind: Kind) -> Any:
+        if rows.dtype == object:  # torch has no strings
+            return rows.tolist()
+        if self._channels_first and kind in ("image", "mask"):
+            rows = np.moveaxis(rows, -1, -3)
+        if rows.dtype.name == "bfloat16":  # NumPy's is not one that torch knows, but the bits agree
+            return torch.from_numpy(np.array(rows.view(np.int16), order="C")).view(torch.bfloat16)
+        is_class = kind in ("label", "mask") and rows.dtype == np.int32  # torch's losses refuse int32
+        return torch.from_numpy(np.array(rows, np.int64 if is_class else rows.dtype, order="C"))
