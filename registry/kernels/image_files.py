@@ -2,38 +2,30 @@
 
 import contextlib
 import functools
-import io
 import math
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 from ginfeed.registry.errors import ConfigError
-from ginfeed.registry.kernels import exif
+from ginfeed.registry.kernels import exif, pillow_files, raw_pixels
 from ginfeed.registry.kernels.byte_strings import after, contains, ends_with, first_bytes, length_of, part
+from ginfeed.registry.kernels.pillow_files import MAX_PIXELS, TOO_LARGE
 
 Dct = Literal["accurate", "fast"]
 Window = tuple[tf.Tensor | int, tf.Tensor | int, tf.Tensor | int, tf.Tensor | int]  # top, left, height, width
 
-MAX_PIXELS = 2**29 // 3  # 179 million: where TensorFlow's JPEG decoder and Pillow both stop
-# Only formats that Pillow decodes itself: for EPS it would run Ghostscript.
-PILLOW_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PPM", "TIFF", "WEBP")
-
-_EMPTY = "the file is empty"
-_TRUNCATED = "the file is truncated"
-_TOO_LARGE = f"the image has more than {MAX_PIXELS:,} pixels, the most that ginfeed reads"
-_UNKNOWN = f"the file is not an image in a format that ginfeed reads (PNG, {', '.join(PILLOW_FORMATS)})"
-
+_TRUNCATED = "the file is truncated."
 _DCT_METHODS = {"accurate": "INTEGER_ACCURATE", "fast": "INTEGER_FAST"}
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 _PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _JPEG_METADATA_MARKERS = [bytes([0xFF, kind]) for kind in (*range(0xE0, 0xF0), 0xFE)]
 _MOST_JPEG_SEGMENTS = 1024
 _PLAIN_SIDE = math.isqrt(MAX_PIXELS)
-_EXIF_BYTES = 2**16  # the most that a JPEG segment holds, and how far into a PNG we look for it
+# The highest that each of a PNG's first 24 bytes can be, if both its sides are below `_PLAIN_SIDE`.
+_PLAIN_PNG_HEADER = [255] * 16 + [0, 0, _PLAIN_SIDE // 256 - 1, 255] * 2
+_EXIF_BYTES = 2**16  # the most that a JPEG segment holds
 # libjpeg interpolates colour from neighbouring columns, and not at all in a strip under five wide.
 _MARGIN = 4
 
@@ -60,15 +52,14 @@ _BY_WINDOW, _WHOLE, _BY_PILLOW = range(3)
 def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
     """Fails, saying why, if the file is empty, truncated, too large or no image."""
     # Every op here runs for every example, so the usual JPEG gets a short way of its own.
-    ends = part(data, 0, len(_JPEG_START)) + part(data, tf.maximum(length_of(data) - len(_JPEG_END), 0))
-    is_plain = ends == _JPEG_START + _JPEG_END
+    is_plain = _is_between(data, _JPEG_START, _JPEG_END)
     if apply_exif:
         is_plain &= ~contains(data, b"Exif\0")
     shape = tf.cond(is_plain, lambda: tf.io.extract_jpeg_shape(data), lambda: tf.constant([0, 0, 4]))
     return tf.cond(
         tf.reduce_all(shape < (_PLAIN_SIDE, _PLAIN_SIDE, 4)),
         lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), shape[:2]),
-        lambda: _any_opener(dct, apply_exif)(data),
+        lambda: _apart(_open_unless_jpeg, dct, apply_exif)(data),
     )
 
 
@@ -84,10 +75,9 @@ def read(opened: Opened, window: Window | None, *, dct: Dct) -> tf.Tensor:
         end = tf.minimum(left + width + _MARGIN, opened.size[1])
         wider = [top, first, height, end - first]
         pixels = tf.io.decode_and_crop_jpeg(opened.jpeg, wider, channels=3, dct_method=_DCT_METHODS[dct])
-        rows = tf.reshape(pixels, [height, -1])  # a slice of two axes is a plain copy, four times as fast
-        return tf.reshape(tf.slice(rows, [0, 3 * (left - first)], [height, 3 * width]), [height, width, 3])
+        return _cut(pixels, height, (0, left - first, height, width))
 
-    return tf.cond(is_decoded, lambda: tf.slice(opened.pixels, [top, left, 0], [height, width, 3]), decode_window)
+    return tf.cond(is_decoded, lambda: _cut(opened.pixels, opened.size[0], window), decode_window)
 
 
 def to_rgb(pixels: tf.Tensor) -> tf.Tensor:
@@ -101,12 +91,35 @@ def to_rgb(pixels: tf.Tensor) -> tf.Tensor:
     return pixels if pixels.shape[2] == 3 else pixels[:, :, :3]
 
 
+def _cut(pixels: tf.Tensor, num_rows: tf.Tensor | int, window: Window) -> tf.Tensor:
+    top, left, height, width = window
+    rows = tf.reshape(pixels, [num_rows, -1])  # a slice of two axes is a plain copy, four times as fast
+    return tf.reshape(tf.slice(rows, [top, 3 * left], [height, 3 * width]), [height, width, 3])
+
+
+def _is_between(data: tf.Tensor, start: bytes, end: bytes) -> tf.Tensor:
+    return part(data, 0, len(start)) + part(data, tf.maximum(length_of(data) - len(end), 0)) == start + end
+
+
 @functools.cache
-def _any_opener(dct: Dct, apply_exif: bool) -> Callable[[tf.Tensor], Opened]:
+def _apart(opener: Callable[..., Opened], dct: Dct, apply_exif: bool) -> Callable[[tf.Tensor], Opened]:
     """Traced once a process. If it were inlined, each example would pay for its ops even when they are skipped."""
-    opener = functools.partial(_open_any, dct=dct, apply_exif=apply_exif)
-    signature = [tf.TensorSpec([], tf.string)]
-    return tf.function(opener, signature, autograph=False, experimental_attributes={"_noinline": True})
+    bound, signature = functools.partial(opener, dct=dct, apply_exif=apply_exif), [tf.TensorSpec([], tf.string)]
+    return tf.function(bound, signature, autograph=False, experimental_attributes={"_noinline": True})
+
+
+def _open_unless_jpeg(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
+    is_raw = part(data, 0, len(raw_pixels.START)) == raw_pixels.START
+    return tf.cond(
+        is_raw, lambda: _decoded(raw_pixels.decode(data)), lambda: _apart(_open_unless_raw, dct, apply_exif)(data)
+    )
+
+
+def _open_unless_raw(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
+    is_plain = _is_between(data, _PNG_START, _PNG_END) & tf.reduce_all(first_bytes(data, 24) <= _PLAIN_PNG_HEADER)
+    if apply_exif:
+        is_plain &= ~contains(data, b"eXIf")
+    return tf.cond(is_plain, lambda: _decoded(_decode(data, dct)), lambda: _apart(_open_any, dct, apply_exif)(data))
 
 
 def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
@@ -130,7 +143,7 @@ def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
         return _decoded(tf.cond(is_turned, lambda: exif.upright(pixels, orientation), lambda: pixels))
 
     def by_pillow() -> Opened:
-        decode = functools.partial(_decode_with_pillow, apply_exif=apply_exif)
+        decode = functools.partial(pillow_files.pixels_or_problem, apply_exif=apply_exif)
         pixels, problem = tf.numpy_function(decode, [data], [tf.uint8, tf.string], stateful=False)
         with _requiring(tf.reshape(problem == b"", []), problem):
             return _decoded(pixels)
@@ -147,7 +160,7 @@ def _survey_jpeg(data: tf.Tensor) -> _Survey:
         height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(data))
     # TensorFlow and Pillow take opposite views of CMYK without Adobe's marker.
     way = tf.where((channels < 4) | is_adobe, tf.where(is_closed, _BY_WINDOW, _WHOLE), _BY_PILLOW)
-    with _requiring(height <= MAX_PIXELS // width, _TOO_LARGE):
+    with _requiring(height <= MAX_PIXELS // width, TOO_LARGE):
         return _Survey(way, tf.stack([height, width]), part(data, exif_start, _EXIF_BYTES))
 
 
@@ -172,8 +185,8 @@ def _survey_png(data: tf.Tensor, apply_exif: bool) -> _Survey:
     sides = tf.reshape(first_bytes(data, 24)[16:], [2, 4])
     pixels = tf.reduce_prod(tf.reduce_sum(tf.cast(sides, tf.float64) * [2**24, 2**16, 2**8, 1], axis=1))
     has_end = contains(part(data, tf.where(ends_with(data, _PNG_END), -len(_PNG_END), 0)), _PNG_END)
-    block = after(part(data, 0, _EXIF_BYTES), b"eXIf") if apply_exif else b""
-    with _requiring(has_end & (pixels <= MAX_PIXELS), tf.where(has_end, _TOO_LARGE, _TRUNCATED)):
+    block = part(after(data, b"eXIf"), 0, _EXIF_BYTES) if apply_exif else b""
+    with _requiring(has_end & (pixels <= MAX_PIXELS), tf.where(has_end, TOO_LARGE, _TRUNCATED)):
         return _Survey(tf.identity(_WHOLE), tf.constant([0, 0]), block)
 
 
@@ -191,13 +204,3 @@ def _decoded(pixels: tf.Tensor) -> Opened:
 def _requiring(condition: tf.Tensor, problem: tf.Tensor | str) -> Iterator[None]:
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[problem])]):
         yield
-
-
-def _decode_with_pillow(data: bytes, apply_exif: bool) -> tuple[np.ndarray, str]:
-    """The pixels, or what is wrong. Raising would log a traceback for each bad file."""
-    try:
-        with Image.open(io.BytesIO(data), formats=PILLOW_FORMATS) as image:
-            image.load()
-            return np.asarray(image.convert("RGB")), ""
-    except Exception as error:
-        return np.zeros([0, 0, 3], np.uint8), str(error)
