@@ -42,6 +42,7 @@ class _ArraySplit(Split):
     def _column(self, field: str, values: Any) -> tf.Tensor:
         if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.object_:
             if all(isinstance(row, bytes | str) for row in values):
+                _checked(field, np.array([type(row)() for row in values[:1]]))
                 return tf.constant(list(values), tf.string)
             rows = [np.asarray(row) for row in values]
             if len({row.shape for row in rows}) > 1:
@@ -55,6 +56,8 @@ class _ArraySplit(Split):
         filled = [row for row in rows if row.size] or rows
         dtype = np.result_type(*{row.dtype for row in filled})
         if kind_by_name(field) == "label":
+            if dtype.kind not in "iu":
+                raise ValueError("lists of different lengths must hold class numbers.")
             most = max(row.size for row in rows)
             return tf.constant([[*row.flat, *[-1] * (most - row.size)] for row in rows], tf.int64)
         rows = [row if row.size else row.reshape(0, *filled[0].shape[1:]) for row in rows]
@@ -74,6 +77,9 @@ class _ArraySplit(Split):
     def read(self, indices: tf.Tensor) -> Example:
         return {field: tf.gather(column, indices) for field, column in self.columns.items()}
 
+    def labels(self) -> np.ndarray | None:
+        return self.columns["label"].numpy() if "label" in self.columns else None
+
     def fetch(self, row: Example) -> Example:
         parsed = {field: tf.io.parse_tensor(row[field], spec.dtype) for field, spec in self._ragged.items()}
         return {
@@ -84,7 +90,9 @@ class _ArraySplit(Split):
 
 def _checked(field: str, array: np.ndarray) -> np.ndarray:
     kind = kind_by_name(field)
-    if kind == "image" and array.dtype.kind not in "SU":
+    if kind in ("image", "mask") and array.dtype.kind == "U":
+        raise ValueError("it takes pixels or the bytes of files, not paths. For paths, use 'folder:' or 'csv:'.")
+    if kind == "image" and array.dtype.kind != "S":
         if array.dtype != np.uint8:
             raise ValueError(
                 f"pixels must be uint8, not {array.dtype}. Scale them to 0..255, then use astype('uint8')."

@@ -18,7 +18,6 @@ from ginfeed.registry.sources import folder_listing as listing
 from ginfeed.registry.sources.folder_files import FileSplit, Paths
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
-_PICTURE = re.compile(r".*\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|avif|hei[cf]|p[pgb]m|jp2)", re.I | re.S)
 
 _log = logging.getLogger("ginfeed")
 
@@ -27,7 +26,7 @@ def _holds_pictures(path: str) -> bool:
     if not tf.io.gfile.isdir(path):
         return False
     folders = (names for _, names in listing.pictures_under(path, ""))
-    return any(_PICTURE.fullmatch(name) for names in folders for name in names)
+    return any(listing.PICTURE.fullmatch(name) for names in folders for name in names)
 
 
 @source("folder", recognizes=_holds_pictures)

@@ -54,24 +54,21 @@ class FileSplit(Split):
         return self._files["image"].shape[0]
 
     def describe(self, index: int) -> str:
-        spans = [
-            self._paths.spans(self._files[field][index])
-            for field in ("image", "mask")
-            if field in self._files
-        ]
+        spans = [self._paths.spans(self._files[field][index]) for field in ("image", "mask") if field in self._files]
         paths = [os.fsencode(self._prefix) + self._paths.text(span).numpy() for span in spans]
         return " with ".join(path.decode(errors="backslashreplace") for path in paths)
 
     def read(self, indices: tf.Tensor) -> Example:
-        spans = {
-            field: self._paths.spans(tf.gather(numbers, indices)) for field, numbers in self._files.items()
-        }
+        spans = {field: self._paths.spans(tf.gather(numbers, indices)) for field, numbers in self._files.items()}
         return {**spans, **{field: tf.gather(values, indices) for field, values in self._columns.items()}}
 
     def fetch(self, row: Example) -> Example:
         paths = {field: self._paths.text(row[field]) for field in self._files}
         files = {field: tf.io.read_file(os.fsencode(self._prefix) + path) for field, path in paths.items()}
         return {**row, **files, "file_name": paths["image"]}
+
+    def labels(self) -> np.ndarray | None:
+        return self._columns["label"].numpy() if "label" in self._columns else None
 
     def identity(self) -> str:
         """Covers each file's size and every column. The caller adds the names."""

@@ -4,12 +4,16 @@ import collections
 import hashlib
 import logging
 import os
+import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import tensorflow as tf
 
 from ginfeed.registry.errors import DataError
+from ginfeed.registry.sources.record_cache import MAX_RECORD_BYTES
+
+PICTURE = re.compile(r".*\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|avif|hei[cf]|p[pgb]m|jp2)", re.I | re.S)
 
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
 _LITTER |= {"lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "readme", "license"}
@@ -18,6 +22,7 @@ _NO_PICTURES = frozenset(
     "7z aae avi bak cache csv db docx gin gz htm html ini ipynb json jsonl lnk log m4v mat md mkv mov mp4 npy "
     "npz parquet pkl pt py rar sh tar tfrecord tfrecords tgz tmp tsv txt url xlsx xml xmp yaml yml zip".split()
 )
+_NEVER_HUGE = (".jpg", ".jpeg", ".png", ".webp")
 
 _log = logging.getLogger("ginfeed")
 
@@ -25,7 +30,7 @@ _log = logging.getLogger("ginfeed")
 def entries(folder: str, left_out: collections.Counter[str] | None = None) -> tuple[list[str], list[str]]:
     """The names of a folder's subfolders, sorted, and of its pictures. Counts other files by their ending."""
     folders, pictures = [], []
-    for name, is_folder in _scan(folder):
+    for name, is_folder in scan(folder):
         lowercase = name.lower()
         if name[0] == "." or lowercase in _LITTER or name.endswith(":Zone.Identifier"):
             continue
@@ -51,6 +56,7 @@ def pictures_under(root: str, start: str) -> Iterator[tuple[str, list[str]]]:
         subfolders, pictures = entries(path, left_out)
         pending += [(f"{folder}{name}/", above | {real}) for name in reversed(subfolders)]
         if pictures:
+            refuse_huge(path, pictures)
             yield folder, pictures
     if left_out:
         counts = ", ".join(f"{count:,} .{ending}" for ending, count in sorted(left_out.items()))
@@ -79,12 +85,22 @@ def size_of(path: str) -> int:
         return -1
 
 
-def _scan(folder: str) -> list[tuple[str, bool]]:
+def refuse_huge(prefix: str, names: Iterable[str]) -> None:
+    """A file is read whole, whatever its size. Asking the size of every photo would double the time to list them."""
+    for path in (prefix + name for name in names if not name.lower().endswith(_NEVER_HUGE)):
+        if "://" not in path and (size := size_of(path)) > MAX_RECORD_BYTES:
+            raise DataError(f"{path} has {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}. Tile it, or move it.")
+
+
+def scan(folder: str) -> list[tuple[str, bool]]:
+    """Every name in a folder, and whether it is a folder."""
     try:
         if "://" in folder:
             names = tf.io.gfile.listdir(folder)
             # Asking an object store about every picture would take hours.
-            is_folder = [n.endswith("/") or ("." not in n and tf.io.gfile.isdir(join(folder, n))) for n in names]
+            is_folder = [
+                n.endswith("/") or (not PICTURE.fullmatch(n) and tf.io.gfile.isdir(join(folder, n))) for n in names
+            ]
             return [(name.rstrip("/"), flag) for name, flag in zip(names, is_folder, strict=True)]
         # Unlike gfile, this tells folders from files without a call each, and takes any bytes as a name.
         with os.scandir(folder) as found:
