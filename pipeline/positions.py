@@ -12,7 +12,7 @@ from ginfeed.data import Selection
 from ginfeed.program import Slot
 from ginfeed.registry import hashing
 from ginfeed.registry.context import Place
-from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.errors import ConfigError, DataError
 from ginfeed.registry.order_context import OrderContext
 
 
@@ -52,7 +52,9 @@ def locator(
         positions = (step + later) * config.batch_size + tf.constant(rows % config.batch_size, tf.int64)
         if training:
             epochs, padding = positions // count, tf.zeros(len(rows), tf.bool)
-            ctx = OrderContext(order.name, epochs, _key(config.seed, "order", epochs), count)
+            ctx = OrderContext(
+                order.name, epochs, _key(config.seed, "order", epochs), count, lambda: _labels(selection)
+            )
             with order.blamed():
                 offsets = tf.convert_to_tensor(order.entry.function(positions % count, ctx, **order.arguments))
                 if not offsets.dtype.is_integer or not offsets.shape.is_compatible_with(positions.shape):
@@ -71,3 +73,17 @@ def locator(
     node, result = program.trace(order.name, locate, step)
     nodes = compiling.compiled_in_runs(compiling.probed([node]), node.outputs)
     return lambda number: program.fill(result, program.run(nodes, {step: number}))
+
+
+def _labels(selection: Selection) -> np.ndarray:
+    with tf.init_scope(), tf.device("CPU"):
+        labels = selection.split.labels()
+        if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
+            raise ConfigError(f"it needs one class number an example, which '{selection.name}' does not have.")
+        indices = selection.indices(tf.range(len(selection), dtype=tf.int64)).numpy()
+        for index in indices[labels[indices] < 0][:1]:
+            raise DataError(
+                f"{selection.split.describe(int(index))} has no label, or cannot be read, so it has no place in an "
+                "order that goes by class. Mend it, or use @order.shuffle()."
+            )
+    return labels[indices]

@@ -3,6 +3,7 @@
 import abc
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.fields import Example, Kind
@@ -37,6 +38,20 @@ class Split(abc.ABC):
     def kinds(self) -> Mapping[str, Kind]:
         """The kind of each field whose name does not tell it."""
         return {}
+
+    def labels(self) -> np.ndarray | None:
+        """Every example's `label`, -1 where it cannot be read, or None if examples have none.
+
+        Only orders that go by class ask. This reads the whole split; override it if there is a shorter way.
+        """
+        numbered = tf.data.Dataset.range(len(self)).batch(1024).map(lambda indices: (indices, self.read(indices)))
+        examples = numbered.unbatch().map(lambda index, row: (index, self.fetch(row)), tf.data.AUTOTUNE)
+        if (spec := examples.element_spec[1].get("label")) is None:
+            return None
+        labels = np.full([len(self), *spec.shape], -1, spec.dtype.as_numpy_dtype)
+        for indices, found in examples.map(lambda index, x: (index, x["label"])).ignore_errors().batch(1024):
+            labels[indices.numpy()] = found.numpy()
+        return labels
 
 
 class Source(abc.ABC):

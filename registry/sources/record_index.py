@@ -28,16 +28,19 @@ class Records:
 
     def __init__(self, shards: Sequence[str], unpack: Unpack | None = None) -> None:
         self.shards, self._unpack = list(shards), unpack
-        digest, files, offsets = hashlib.sha256(), [], []
+        digest, files, offsets, sizes = hashlib.sha256(), [], [], []
         for file, table in record_cache.over_shards(self._load, self.shards, "Indexing"):
             digest.update(table.tobytes())
             files.append(file)
-            offsets.append(_bounds(table)[:-1])
+            offsets.append((bounds := _bounds(table))[:-1])
+            sizes.append(bounds[-1])
         self.digest = digest.hexdigest()
+        self.is_remote = any("://" in file for file in files)
         self.counts = [len(each) for each in offsets]
         self._starts = np.cumsum([0, *self.counts])
         with tf.init_scope(), tf.device("CPU"):
             self._files = tf.constant(files, tf.string)
+            self._sizes = tf.constant(sizes, tf.int64)
             self._ends = tf.constant(self._starts[1:], tf.int64)
             self._offsets = tf.constant(np.concatenate([np.zeros(0, np.int64), *offsets]))
 
@@ -51,6 +54,12 @@ class Records:
     def locate(self, indices: tf.Tensor) -> Example:
         shards = tf.searchsorted(self._ends, indices, side="right")
         return {"file": tf.gather(self._files, shards), "offset": tf.gather(self._offsets, indices)}
+
+    def end_offsets(self, indices: tf.Tensor) -> tf.Tensor:
+        """Where each record ends in its file."""
+        following = tf.gather(self._offsets, (indices + 1) % len(self))
+        sizes = tf.gather(self._sizes, tf.searchsorted(self._ends, indices, side="right"))
+        return tf.where(following > 0, following, sizes)
 
     def first(self) -> tuple[str, tf.train.Example]:
         """The first record that is intact, and where it is."""
@@ -72,14 +81,29 @@ class Records:
 
         return max(record_cache.over_shards(in_shard, self.shards, "Reading labels"), default=-1)
 
-    def _highest(self, shard: str, key: str) -> int:
-        path, table = self._load(shard)
-        found = []
+    def labels(self, key: str) -> np.ndarray:
+        """The one integer that each record holds under a key, or -1."""
+
+        def in_shard(shard: str) -> bytes:
+            def build() -> bytes:
+                found = self._integers(*self._load(shard), key)
+                return np.array([labels[0] if len(labels) == 1 else -1 for _, labels in found], "<i8").tobytes()
+
+            return record_cache.cached(f"labels:{key}", shard, build)
+
+        return np.frombuffer(b"".join(record_cache.over_shards(in_shard, self.shards, "Reading labels")), "<i8")
+
+    @staticmethod
+    def _integers(path: str, table: np.ndarray, key: str) -> Iterator[tuple[int, Sequence[int]]]:
+        """Each record's offset, and what it holds under a key. Checksums are not verified."""
         with record_cache.opened(path) as file:
             for offset, length in zip(_bounds(table).tolist(), table[:, 0].tolist(), strict=False):
                 example = _parsed(file.read(length + _FRAME_BYTES)[_HEADER.size : -4])
-                if example is not None and (labels := example.features.feature[key].int64_list.value):
-                    found.append((max(labels), offset))
+                yield offset, () if example is None else example.features.feature[key].int64_list.value
+
+    def _highest(self, shard: str, key: str) -> int:
+        path, table = self._load(shard)
+        found = [(max(labels), offset) for offset, labels in self._integers(path, table, key) if labels]
         # Only the winner needs its checksum verified.
         with tf.init_scope():
             ranked = sorted(found, reverse=True)

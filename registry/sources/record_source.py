@@ -3,19 +3,21 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.errors import DataError
 from ginfeed.registry.fields import Example
 from ginfeed.registry.source import Source, Split
-from ginfeed.registry.sources import record_fields, record_index
+from ginfeed.registry.sources import record_fields, record_index, record_runs
 from ginfeed.registry.sources.record_fields import Choice, Parse
 from ginfeed.registry.sources.record_index import Records, Unpack
 
 
 class RecordSplit(Split):
-    def __init__(self, records: Records, parse: Parse) -> None:
-        self._records, self._parse = records, parse
+    def __init__(self, records: Records, parse: Parse, label_key: str | None = None) -> None:
+        """`label_key` is given if each record has one class number under it."""
+        self._records, self._parse, self._label_key = records, parse, label_key
 
     def __len__(self) -> int:
         return len(self._records)
@@ -24,10 +26,17 @@ class RecordSplit(Split):
         return self._records.describe(index)
 
     def read(self, indices: tf.Tensor) -> Example:
-        return self._records.locate(indices)
+        ahead = {"record": record_runs.read_ahead(self._records, indices)} if self._records.is_remote else {}
+        return {**self._records.locate(indices), **ahead}
 
     def fetch(self, row: Example) -> Example:
-        return self._parse(record_index.read_record(row["file"], row["offset"]))
+        def alone() -> tf.Tensor:
+            return record_index.read_record(row["file"], row["offset"])
+
+        return self._parse(tf.cond(row["record"] == b"", alone, lambda: row["record"]) if "record" in row else alone())
+
+    def labels(self) -> np.ndarray | None:
+        return self._records.labels(self._label_key) if self._label_key else None
 
 
 class RecordSource(Source):
@@ -66,7 +75,8 @@ class RecordSource(Source):
         keys = self._choice.keys_for(fields, self._usual, self._keys_in(first), where)
         if (key := keys.get("label")) and _is_withheld(first, key) and records.highest(key) < 0:
             del keys["label"]
-        return RecordSplit(records, self._parser(keys, first, where))
+        label_key = None if self._choice.max_labels else keys.get("label")
+        return RecordSplit(records, self._parser(keys, first, where), label_key)
 
     def identity(self) -> str:
         digests = [(split, self._records(split).digest) for split in sorted(self._shards)]
