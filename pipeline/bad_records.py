@@ -13,6 +13,11 @@ from ginfeed.plan import Planner
 from ginfeed.registry.errors import DataError
 from ginfeed.registry.fields import Example
 
+_ABOUT_THE_GRAPH = re.compile(
+    r"\{\{.*?\}\}|\[\[.*?\]\]|(?s:\[Op:.*|Expected .*? to be true\. Summarized data:)|Graph execution error:"
+    r"|Detected at node .*(?:\n+(?:  .*|<stack traces unavailable>))*"
+)
+
 _log = logging.getLogger("ginfeed")
 
 
@@ -62,20 +67,15 @@ class Reporter:
         try:
             with tf.device("CPU"):
                 self._planner.replay(positions.place_of(self._config.seed, index, epoch, step), self._size)
-        except DataError as error:
-            return str(error)
-        except tf.errors.OpError as error:
+        except (DataError, tf.errors.OpError) as error:
             return plain_message(error)
         return "it could not be read, though it can be now. Is its storage reliable?"
 
 
-def plain_message(error: tf.errors.OpError) -> str:
-    """TensorFlow's message without the names of its nodes."""
-    message = re.sub(
-        r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*|Expected .*? to be true\. Summarized data:",
-        "",
-        error.message,
-        flags=re.S,
-    )
-    message = re.sub(r"""\bb(['"])(.*?)(?<!\\)\1""", r"\2", message.partition("Traceback")[0])
-    return " ".join(message.split())
+def plain_message(error: DataError | tf.errors.OpError) -> str:
+    """TensorFlow's message without the names of its nodes, or where they were traced."""
+    if isinstance(error, DataError):
+        return str(error)
+    message = _ABOUT_THE_GRAPH.sub("", error.message).partition("Traceback")[0]
+    message = re.sub(r"assertion failed: \[(.*)\]", r"\1", message)
+    return " ".join(re.sub(r"""\bb(['"])(.*?)(?<!\\)\1""", r"\2", message).replace("\\'", "'").split())

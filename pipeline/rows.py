@@ -58,16 +58,19 @@ class RowRunner:
             rows = tf.data.Dataset.from_tensor_slices(tuple(values[slot] for slot in self._inputs))
             count = values[self._inputs[0]].shape[0]
             whole = stage([*self._front, *self._back], self._inputs, self._outputs)
-            # Guarding each row costs a tenth of a JPEG's time, so it is done only for a batch that has failed.
-            hopeful = _mapped_into_batch(rows, whole, count).ignore_errors()
             careful = rows.interleave(row_or_blank, cores(), num_parallel_calls=cores(), deterministic=True)
-            batch = hopeful.concatenate(careful.batch(count, drop_remainder=True)).take(1)
+            batch = or_else(_mapped_into_batch(rows, whole, count), careful.batch(count, drop_remainder=True))
             rest = tf.data.Dataset.from_tensors((tuple(values[slot] for slot in self._passed), tag))
             return tf.data.Dataset.zip(batch, rest)
 
         # This works on one batch, and starts on the next two.
         batches = keys.interleave(one_batch, cycle_length=1, num_parallel_calls=1, deterministic=True)
         return batches.map(plain(lambda made, rest: ((*made, *rest[0]), rest[1])))
+
+
+def or_else(hopeful: tf.data.Dataset, careful: tf.data.Dataset) -> tf.data.Dataset:
+    """Guarding each row costs a tenth of a JPEG's time, so it is done only for a batch that has failed."""
+    return hopeful.ignore_errors().concatenate(careful).take(1)
 
 
 def _mapped_into_batch(rows: tf.data.Dataset, function: Callable[..., Any], count: int) -> tf.data.Dataset:
