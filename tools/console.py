@@ -1,6 +1,7 @@
 """What every command needs of the terminal: no TensorFlow noise, and no traceback for a user's mistake."""
 
 import contextlib
+import io
 import os
 import sys
 import tempfile
@@ -14,17 +15,19 @@ _INTERRUPTED = 130  # as shells report Ctrl-C
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """Some of TensorFlow's notices come before it reads any setting, and go straight to the file descriptor."""
+def silenced() -> Iterator[io.StringIO]:
+    """Native code writes straight to stderr's descriptor. What it wrote is in the result afterwards."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    terminal = os.dup(2)
+    terminal, heard = os.dup(2), io.StringIO()
     with tempfile.TemporaryFile() as sink:
         os.dup2(sink.fileno(), 2)
         try:
-            yield
+            yield heard
         finally:
             os.dup2(terminal, 2)
             os.close(terminal)
+        sink.seek(0)
+        heard.write(sink.read().decode(errors="replace"))
 
 
 def import_tensorflow_quietly() -> None:

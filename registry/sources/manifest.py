@@ -56,6 +56,15 @@ class Manifest:
         return manifest
 
 
+def is_unfinished(folder: str) -> bool:
+    """Whether the folder holds a pack that was interrupted, or is still running."""
+    try:
+        with tf.io.gfile.GFile(f"{folder}/{FILE_NAME}", "rb") as file:
+            return json.loads(file.read())["complete"] is False
+    except (ValueError, LookupError, TypeError, RecursionError, tf.errors.OpError):
+        return False
+
+
 def _is_count(value: Any) -> bool:
     return type(value) is int and value > 0
 

@@ -1,0 +1,57 @@
+import json
+import os
+
+import pytest
+from file_support import encoded, photo, record, turned, write, write_shard
+
+from ginfeed.tools import cli
+
+
+def jpeg(seed, **options):
+    return encoded(photo(96, 64, seed), "JPEG", **options)
+
+
+def check(capsys, *arguments):
+    status = cli.main(["check", "--json", *arguments])
+    report = json.loads(capsys.readouterr().out)
+    return status, report, {(each["kind"], os.path.basename(each["where"])): each for each in report["findings"]}
+
+
+def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
+    files = {
+        "train/cat/good.jpg": jpeg(0),
+        "train/cat/wide.png": encoded(photo(10, 200)),
+        "train/cat/cut.jpg": jpeg(1)[:-100],
+        "train/cat/mended.jpg": jpeg(2)[:-100] + b"\xff\xd9",
+        "train/cat/broken low.jpg": jpeg(3)[:-20] + b"\xff\xa0" + jpeg(3)[-20:],
+        "train/dog/empty.jpg": b"",
+        "train/dog/turned.jpg": jpeg(4, exif=turned(6)),
+        "val/cat/twin.jpg": jpeg(0),
+        "val/dgo/other.jpg": jpeg(5),
+    }
+    status, report, found = check(capsys, "imagenet.gin", f"--data={write(tmp_path, files)}")
+    expected = {
+        ("unreadable example", "cut.jpg"): "the file is truncated.",
+        ("unreadable example", "empty.jpg"): "the file is empty.",
+        ("unreadable example", "broken low.jpg"): "jpeg::Uncompress failed",
+        ("corrupt JPEG", "mended.jpg"): "premature end",
+        ("class not in train", "val"): "it has '1 dgo'",
+        ("class missing from a split", "train"): "it has no example of '1 dgo'",
+        ("class missing from a split", "val"): "it has no example of '2 dog'",
+        ("EXIF ignored", "turned.jpg"): "it has the orientation 6",
+        ("identical files across splits", "twin.jpg"): f"it is the same as {tmp_path}/train/cat/good.jpg",
+    }
+    assert {key: each["problem"][: len(expected.get(key, ""))] for key, each in found.items()} == expected
+    assert (status, report["errors"], report["warnings"]) == (1, 5, 4)
+    assert report["splits"]["train"]["class_counts"] == {"0": 3, "2": 1}
+    assert report["splits"]["train"]["sizes"] == {"height": [10, 96, 96], "width": [64, 64, 200]}
+
+
+@pytest.mark.parametrize(("classes", "status"), [(3, 0), (2, 1)])
+def test_labels_must_be_within_the_classes(tmp_path, capsys, classes, status):
+    shard = write_shard(tmp_path / "test.tfrecord", [record(image=jpeg(n), label=n // 2) for n in range(5)])
+    assert cli.main(["check", f"--data={shard}", f"--gin_param=NUM_CLASSES = {classes}"]) == status
+    printed = capsys.readouterr().out
+    assert "train: 5 examples" in printed and ["1", "2"] in [line.split() for line in printed.splitlines()]
+    assert ("record 4: its label 2 is outside" in printed) == bool(status)
+    assert printed.endswith(f"Errors: {status}. Warnings: {status}.\n")

@@ -1,0 +1,138 @@
+"""Gathers what `ginfeed check` learns from the examples into findings and counts."""
+
+import collections
+import dataclasses
+import statistics
+from collections.abc import Iterator, Sequence
+
+from ginfeed import data
+from ginfeed.api import Pipeline
+from ginfeed.registry.errors import DataError
+from ginfeed.tools import reading
+from ginfeed.tools.check_example import Facts, Inspector
+
+_OR_MASK = "or bind ON_ERROR = 'mask' to keep such rows with `valid` false."
+# Each kind of finding, in the order of the report: its level and its remedy.
+_KINDS = {
+    "unreadable split": ("error", "Do as the message says, and check again."),
+    "unreadable example": ("error", f"Replace or remove these, {_OR_MASK}"),
+    "corrupt JPEG": ("error", "Replace or remove these. They decode, but part of the picture is wrong."),
+    "bad label or annotation": ("error", f"Mend the data or the config, {_OR_MASK}"),
+    "class not in train": ("error", "Spell the class as train does, or add examples of it to train."),
+    "class missing from a split": ("warning", "Add examples, or expect no score for it. Do the labels count from 0?"),
+    "number of classes": ("warning", "Unless this is meant, bind NUM_CLASSES = None to take it from the data."),
+    "mask values": (
+        "warning",
+        "Unless they are panoptic ids, map them to classes, or set IGNORE_LABEL or NUM_CLASSES.",
+    ),
+    "empty mask": ("warning", "Label these or remove them: they teach nothing."),
+    "stray bytes in JPEG": ("warning", "Look at these. Some cameras write such bytes, and so does damage."),
+    "EXIF ignored": ("warning", "Bind decode.image.exif = 'apply' to see them as a person does."),
+    "identical files across splits": ("warning", "Remove one of each pair, or evaluation will flatter the model."),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    level: str
+    kind: str
+    where: str
+    problem: str
+    remedy: str
+
+
+@dataclasses.dataclass
+class Summary:
+    examples: int
+    bytes: int = 0  # of the images
+    sizes: dict[str, tuple[int, int, int]] = dataclasses.field(default_factory=dict)  # least, median and most
+    class_counts: dict[int, int] = dataclasses.field(default_factory=dict)  # examples that have or show each class
+
+
+@dataclasses.dataclass
+class Report:
+    class_names: Sequence[str] | None = None
+    splits: dict[str, Summary] = dataclasses.field(default_factory=dict)
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+
+    def add(self, kind: str, where: str, problem: str) -> None:
+        self.findings.append(Finding(_KINDS[kind][0], kind, where, problem, _KINDS[kind][1]))
+
+    def name_of(self, number: int) -> str:
+        names = self.class_names or ()
+        return f"{number} {names[number]}" if number < len(names) else str(number)
+
+
+def check(pipe: Pipeline, splits: Sequence[str]) -> Report:
+    report, first_seen = Report(), dict[bytes, tuple[str, int]]()
+    for split in splits:
+        try:
+            if data.split_name(split, pipe._source) == "train":
+                pipe.info(split, training=True)  # a mistake in the training steps should show now too
+            _check_split(pipe, split, report, first_seen)
+        except DataError as error:
+            report.add("unreadable split", split, str(error))
+    if report.splits:
+        report.class_names = pipe.info(next(iter(report.splits)), training=False).class_names
+        _compare_classes(pipe, report)
+    report.findings.sort(key=lambda finding: list(_KINDS).index(finding.kind))
+    return report
+
+
+def _check_split(pipe: Pipeline, split: str, report: Report, first_seen: dict[bytes, tuple[str, int]]) -> None:
+    feed = pipe._feed(split, False)
+    inspector, describe = Inspector(feed), feed.selection.split.describe
+    summary, sizes, counts = Summary(len(feed.selection)), [], collections.Counter[int]()
+    for index, facts in reading.in_parallel(inspector, feed.selection, "Checking", inspector.listening):
+        for kind, problem in _faults(facts, inspector.complaints.get(index), pipe):
+            report.add(kind, describe(index), problem)
+        if facts.size:
+            sizes.append(facts.size)
+            summary.bytes += facts.num_bytes
+            other, place = first_seen.setdefault(facts.digest, (split, index))
+            if other != split:
+                twin = pipe.describe(other, place)
+                report.add("identical files across splits", describe(index), f"it is the same as {twin}.")
+        counts.update(facts.labels or [value for value in facts.mask_values or () if _is_class(value, pipe)])
+    for name, sides in zip(("height", "width"), zip(*sizes, strict=True), strict=False):
+        summary.sizes[name] = min(sides), statistics.median_low(sides), max(sides)
+    summary.class_counts = dict(sorted(counts.items()))
+    report.splits[split] = summary
+
+
+def _faults(facts: Facts, complaint: str | None, pipe: Pipeline) -> Iterator[tuple[str, str]]:
+    if facts.problem:
+        yield "bad label or annotation" if facts.is_readable else "unreadable example", facts.problem
+    if complaint:
+        yield "stray bytes in JPEG" if "extraneous" in complaint else "corrupt JPEG", f"{complaint}."
+    if facts.ignored_orientation:
+        yield "EXIF ignored", f"it has the orientation {facts.ignored_orientation}, so it is read turned or mirrored."
+    if facts.mask_values is not None:
+        labelled = [value for value in facts.mask_values if value != pipe._config.ignore_label]
+        if not labelled:
+            yield "empty mask", f"its mask is all IGNORE_LABEL, {pipe._config.ignore_label}."
+        if odd := [value for value in labelled if not _is_class(value, pipe)]:
+            yield "mask values", f"its mask holds {odd[:8]}, which are neither classes nor IGNORE_LABEL."
+
+
+def _is_class(value: int, pipe: Pipeline) -> bool:
+    return value != pipe._config.ignore_label and 0 <= value < (pipe._num_classes or value + 1)
+
+
+def _compare_classes(pipe: Pipeline, report: Report) -> None:
+    stated, found = pipe._config.num_classes, pipe._source.num_classes
+    if stated and found and stated != found:
+        report.add("number of classes", "NUM_CLASSES", f"it is {stated}, and the data has {found}.")
+    present = {split: set(summary.class_counts) for split, summary in report.splits.items() if summary.class_counts}
+    for split, classes in present.items():
+        unseen = classes - present.get("train", classes)
+        missing = set(range(pipe._num_classes or 0)) - classes
+        if unseen:
+            report.add("class not in train", split, f"it has {_listed(unseen, report)}.")
+        if missing:
+            report.add("class missing from a split", split, f"it has no example of {_listed(missing, report)}.")
+
+
+def _listed(classes: set[int], report: Report, most: int = 10) -> str:
+    more = f" and {len(classes) - most:,} more" if len(classes) > most else ""
+    return ", ".join(f"'{report.name_of(number)}'" for number in sorted(classes)[:most]) + more
