@@ -1,6 +1,7 @@
 """Turns the cells of a label column into class numbers, and refuses those that could mean two things."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,8 +10,7 @@ from ginfeed.registry.errors import DataError, suggest
 from ginfeed.registry.sources.csv_rows import Row
 from ginfeed.registry.sources.folder_listing import composed
 
-_WHOLE = re.compile(r"[-+]?[0-9]{1,9}(\.0*)?")  # pandas writes 3.0
-_NUMERIC = re.compile(r"[-+]?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)?", re.I)
+_NUMERIC = re.compile(r"[-+]?([0-9]+\.?|[0-9]*\.[0-9]+)(e[-+]?[0-9]+)?", re.I)
 _NOTHING = re.compile(r"#?n/a|nan|null|#[a-z/0]+[!?]", re.I)  # what tools write for a missing value or an error
 _LIST_CLASSES = "If they are all meant as names, list them in source.csv.classes."
 
@@ -57,7 +57,7 @@ def _refuse_lists(cells: Mapping[str, Row], heading: str) -> None:
 
 def _numbered(seen: Mapping[str, Row], classes: Sequence[str] | None) -> tuple[Sequence[str] | None, dict[str, int]]:
     """The names of the classes, if they have any, and the number of each label seen."""
-    if all(map(_WHOLE.fullmatch, seen)) and not set(classes or ()).intersection(seen):
+    if all(map(_is_whole, seen)) and not set(classes or ()).intersection(seen):
         return classes, {name: int(float(name)) for name in seen}
     if classes is None:
         _refuse_doubtful_names(seen)
@@ -73,15 +73,25 @@ def _refuse_doubtful_names(seen: Mapping[str, Row]) -> None:
     for name, row in sorted(seen.items()):
         if _NOTHING.fullmatch(name) or name == "NA" or name[0] + name[-1] == "[]":
             raise DataError(f"{row.where}: '{name}' looks like no class. Mend or drop the row. {_LIST_CLASSES}")
-        if _NUMERIC.fullmatch(name) and not _WHOLE.fullmatch(name):
+        if _NUMERIC.fullmatch(name) and not _is_whole(name):
             raise DataError(f"{row.where}: the label '{name}' is no class number. {_LIST_CLASSES}")
-        if (other := spellings.setdefault(" ".join(name.casefold().split()), name)) != name:
+        if (other := spellings.setdefault(_loosely(name), name)) != name:
             raise DataError(
                 f"{row.where} has '{name}', and {seen[other].where} has '{other}'. Spell them alike. {_LIST_CLASSES}"
             )
-    if number := next(filter(_WHOLE.fullmatch, seen), None):
-        name = next(name for name in seen if not _WHOLE.fullmatch(name))
+    if number := next(filter(_is_whole, seen), None):
+        name = next(name for name in seen if not _is_whole(name))
         raise DataError(
             f"{seen[name].where} has the name '{name}', and {seen[number].where} has the number {number}. "
             f"Use names or numbers throughout. {_LIST_CLASSES}"
         )
+
+
+def _is_whole(name: str) -> bool:
+    """pandas writes 3.0, and NumPy 3.0e+00."""
+    return bool(_NUMERIC.fullmatch(name)) and float(name).is_integer() and abs(float(name)) < 2**31
+
+
+def _loosely(name: str) -> str:
+    """The same for names that a person would take for one."""
+    return re.sub(r"[\s\x00-\x1f\u200b]|(?<=\w)\.$", "", unicodedata.normalize("NFKC", name).casefold())

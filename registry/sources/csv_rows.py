@@ -58,6 +58,8 @@ def read(file: str, chosen: Mapping[str, str | None], encoding: str) -> tuple[di
         found = {role: cells[place] if place < len(cells) else "" for role, place in places.items()}
         for role in (role for role in ("path", "split") if found.get(role) == ""):
             raise DataError(f"{file}, line {line} has nothing under '{header[places[role]]}'. Fill it in, or drop it.")
+        if found["path"].lower() in ("total", "grand total", "sum"):
+            raise DataError(f"{file}, line {line} looks like a row of totals. Drop it, or write ./{found['path']}.")
         rows.append(Row(file, line, **found))
     if not rows:
         raise DataError(f"{file} has no rows below its header.")

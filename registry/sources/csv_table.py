@@ -55,12 +55,13 @@ def csv(
         headings |= found
         for row in rows:
             splits[split or (row.split or "train").lower()].append(row)
-    if label_column != "" and not ("label" in headings or ("mask" in headings and not label_column)):
-        raise DataError(
-            f"{location} has no column '{label_column or 'label'}'. Bind source.csv.label_column to the heading of "
-            "the labels, or to '' if there are none."
-        )
     everything = [row for rows in splits.values() for row in rows]
+    needs_labels = bool(label_column) or (label_column is None and "mask" not in headings)
+    if needs_labels and not any(row.label for row in everything):
+        raise DataError(
+            f"{location} has no labels under '{label_column or 'label'}'. Bind source.csv.label_column to their "
+            "heading, or to '' if there are none."
+        )
     return _Table(splits, Labels(everything, headings.get("label", ""), label_separator, classes), path_template)
 
 

@@ -65,7 +65,7 @@ def test_rows_are_ordered_by_the_hash_of_their_path(table):
 
 
 def test_numbers_are_the_labels_themselves(table):
-    source = table("path,label\nx/a.jpg,10\nx/é b.jpg,2.0\n")
+    source = table("path,label\nx/a.jpg,1.0e+01\nx/é b.jpg,2.0\n")
     assert labels(source) == {NAMES[0]: 10, NAMES[1]: 2} and (source.num_classes, source.class_names) == (11, None)
     assert labels(table("path,label\nx/a.jpg,10\n", classes=["2", "10"])) == {NAMES[0]: 1}
 
@@ -118,6 +118,9 @@ def test_identity_survives_a_move_and_not_a_new_label(table, tmp_path, tmp_path_
         (PLAIN + ",dog\n", "line 5 has nothing under 'path'"),
         (PLAIN + "x/e.jpg,#N/A\n", "line 5: .*looks like no class"),
         (PLAIN + "x/e.jpg,Dog\n", "Spell them alike"),
+        (PLAIN + "x/e.jpg,dog.\n", "Spell them alike"),
+        ("path,label\nx/a.jpg,1\nTotal,1\n", "line 3 .*totals"),
+        ("path,label\nx/a.jpg,\n", "no labels under"),
         (PLAIN + "x/e.jpg,3\n", "names or numbers"),
         (PLAIN + "x/a.jpg,cat\n", "line 5 .*another label than line 2"),
         ("path,label\nx/a.jpg,0.5\n", "no class number"),
