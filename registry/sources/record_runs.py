@@ -23,7 +23,7 @@ def read_ahead(records: Records, indices: tf.Tensor) -> tf.Tensor:
         return request(*where).take(count).enumerate(first).ignore_errors().batch(count)
 
     runs = tf.data.Dataset.from_tensor_slices((firsts, counts, files, offsets, sizes))
-    read = runs.interleave(run, _REQUESTS_AT_ONCE, num_parallel_calls=_REQUESTS_AT_ONCE).unbatch()
+    read = runs.interleave(run, _REQUESTS_AT_ONCE, num_parallel_calls=_REQUESTS_AT_ONCE, deterministic=False).unbatch()
     # If every request fails, there must still be a batch.
     blanks = tf.data.Dataset.from_tensors((tf.constant(0, tf.int64), b""))
     places, found = blanks.concatenate(read).batch(tf.size(wanted, tf.int64) + 1).get_single_element()
