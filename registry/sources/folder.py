@@ -101,18 +101,18 @@ class _Folder(Source):
             return _paired(self._root, start, subfolders, fields)
         is_labelled = bool(subfolders) and fields is not None and "label" in fields
         numbers = {name: number for number, name in enumerate(self.class_names or ())}
-        ranks, labels = [], [np.zeros(0, np.int32)]
+        ranks, labels = bytearray(), [np.zeros(0, np.int32)]
 
         def chunks() -> Iterator[list[str]]:
             for inner, names in listing.pictures_under(self._root, start):
                 paths = [inner + name for name in names]
-                ranks.append(b"".join(map(listing.rank, paths)))
+                ranks.extend(b"".join(map(listing.rank, paths)))
                 if is_labelled:
                     labels.append(np.full(len(names), self._label(paths[0], start, numbers), np.int32))
                 yield paths
 
         paths = Paths(chunks())
-        keys = np.frombuffer(b"".join(ranks), ">u8")
+        keys = np.frombuffer(ranks, ">u8")
         order = np.argsort(keys.astype(np.uint64), kind="stable").astype(np.int32)
         columns = {"label": np.concatenate(labels)[order]} if is_labelled else {}
         return FileSplit(self._root, paths, {"image": order}, columns), keys[order].tobytes()

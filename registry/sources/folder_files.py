@@ -1,6 +1,7 @@
 """A split whose examples are files, for the sources that list them: folders, tables and annotations."""
 
 import hashlib
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -16,14 +17,14 @@ class Paths:
     """Many paths in one string, which takes a third of the memory of a string for each."""
 
     def __init__(self, chunks: Iterable[Sequence[str]]) -> None:
-        texts, lengths = [], [np.zeros(1, np.int64)]
+        text, lengths = io.BytesIO(), [np.zeros(1, np.int32)]
         for chunk in chunks:
-            encoded = list(map(os.fsencode, chunk))
-            texts.append(b"".join(encoded))
-            lengths.append(np.fromiter(map(len, encoded), np.int64, len(encoded)))
-        text = b"".join(texts)
-        del texts
-        self._text, self._ends = tf.constant(text), tf.constant(np.cumsum(np.concatenate(lengths)))
+            encoded = [path.encode(*folder_listing.CODEC) for path in chunk]
+            text.write(b"".join(encoded))
+            lengths.append(np.fromiter(map(len, encoded), np.int32, len(encoded)))
+        self._text = tf.constant(np.array(text.getvalue(), object))  # bare bytes would be copied four times
+        text.close()
+        self._ends = tf.constant(np.cumsum(np.concatenate(lengths), dtype=np.int64))
 
     def __len__(self) -> int:
         return self._ends.shape[0] - 1

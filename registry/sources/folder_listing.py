@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 
@@ -13,6 +14,7 @@ import tensorflow as tf
 from ginfeed.registry.errors import DataError
 from ginfeed.registry.sources.record_cache import MAX_RECORD_BYTES
 
+CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()  # os.fsencode's, without its cost a call
 PICTURE = re.compile(r".*\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|avif|hei[cf]|p[pgb]m|jp2)", re.I | re.S)
 
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
@@ -74,7 +76,7 @@ def composed(name: str) -> str:
 
 def rank(relative: str) -> bytes:
     """Eight bytes, by which files are ordered. Stored runs depend on it, so it never changes."""
-    return hashlib.sha256(os.fsencode(composed(relative))).digest()[:8]
+    return hashlib.sha256(composed(relative).encode(*CODEC)).digest()[:8]
 
 
 def size_of(path: str) -> int:

@@ -1,9 +1,12 @@
 import json
 import os
 
+import numpy as np
 import pytest
+import tensorflow as tf
 from file_support import encoded, photo, record, turned, write, write_shard
 
+import ginfeed
 from ginfeed.tools import cli
 
 
@@ -55,3 +58,17 @@ def test_labels_must_be_within_the_classes(tmp_path, capsys, classes, status):
     assert "train: 5 examples" in printed and ["1", "2"] in [line.split() for line in printed.splitlines()]
     assert ("record 4: its label 2 is outside" in printed) == bool(status)
     assert printed.endswith(f"Errors: {status}. Warnings: {status}.\n")
+
+
+@ginfeed.decoder("test.grey_mask")
+def grey_mask(example, ctx):
+    return {**example, "mask": tf.cast(tf.io.decode_png(example["mask"], 1), tf.int32)}
+
+
+def test_masks_with_stray_values_or_nothing_labelled_are_reported(tmp_path, capsys):
+    for name, values in {"good": [0, 1, 255], "stray": [0, 1, 7], "void": [255] * 3}.items():
+        write(tmp_path, {f"images/{name}.png": encoded(photo(1, 3)), f"masks/{name}.png": encoded(np.uint8([values]))})
+    lines = ["Pipeline.fields = ['image', 'mask']", "Pipeline.decode = [@decode.image(), @decode.test.grey_mask()]"]
+    _, report, found = check(capsys, f"--data={tmp_path}", "--gin_param=" + "\n".join([*lines, "NUM_CLASSES = 2"]))
+    assert found.keys() == {("mask values", "stray.png"), ("empty mask", "void.png")}
+    assert report["splits"]["train"]["class_counts"] == {"0": 2, "1": 2}
