@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ginfeed.registry.source import Source, Split
     from ginfeed.registry.sources.arrays import from_arrays
     from ginfeed.registry.step import Step
+    from ginfeed.restoring import restore_size
 
 # These import TensorFlow, which takes seconds, so they load on first use.
 _LAZY = {
@@ -23,12 +24,13 @@ _LAZY = {
     "registry.source": ("Source", "Split"),
     "registry.sources.arrays": ("from_arrays",),
     "registry.step": ("Step",),
+    "restoring": ("restore_size",),
 }
 
 __all__ = [
     "Affine", "ConfigError", "Context", "Crop", "DataError", "Error", "Flip", "Pad", "Pipeline", "Resize", "Source",
     "Split", "Step", "augmenter", "current", "decoder", "from_arrays", "label_transform", "load", "make_input_fn",
-    "mixer", "order", "source",
+    "mixer", "order", "restore_size", "source",
 ]  # fmt: skip
 
 

@@ -25,6 +25,8 @@ _SETTINGS: dict[str, tuple[Any, Any]] = {
     "ON_ERROR": (Literal["raise", "mask"], "raise"),
     "NUM_CLASSES": (Count | None, None),
     "IGNORE_LABEL": (Annotated[int, Between(-(2**31), 2**31 - 1)], 255),
+    "MAX_BOXES": (Annotated[int, Between(1, 100_000)], 100),
+    "KEYPOINT_PAIRS": (Sequence[tuple[int, int]] | None, None),
     "CACHE": (bool, False),
     "EXTRA_FIELDS": (Sequence[str], []),
 }
@@ -57,6 +59,8 @@ class Config:
     on_error: str
     num_classes: int | None
     ignore_label: int
+    max_boxes: int
+    keypoint_pairs: Sequence[tuple[int, int]] | None
     cache: bool
     fields: Sequence[str]
     order: Step

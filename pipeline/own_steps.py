@@ -1,5 +1,6 @@
 """The steps that the engine adds to every config, so that batches have the promised form."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,8 +8,10 @@ import tensorflow as tf
 
 from ginfeed.registry.catalog import Entry
 from ginfeed.registry.context import Context
+from ginfeed.registry.deferred import Deferred
 from ginfeed.registry.errors import ConfigError, DataError
-from ginfeed.registry.fields import Example
+from ginfeed.registry.fields import Example, Kind
+from ginfeed.registry.kernels import masks
 from ginfeed.registry.labels import encodings
 from ginfeed.registry.step import Step
 
@@ -18,31 +21,101 @@ def _step(name: str, function: Callable[[Example, Context], Example], **declared
 
 
 def settle(fields: Sequence[str]) -> Step:
-    """After decoding: the fields that were asked for are there, stray text is gone, and labels are 32-bit."""
+    """After decoding: the fields that were asked for are there, stray text is gone, and dtypes are as promised."""
+
+    def settled(name: str, value: Any, kind: Kind) -> Any:
+        if isinstance(value, Deferred):
+            return value
+        if value.dtype == tf.string:
+            if kind in ("image", "mask"):
+                raise ConfigError(f"'{name}' is still an encoded file. Add @decode.{kind}() to Pipeline.decode.")
+            return value
+        if kind == "mask":
+            return masks.as_ids(value)
+        if kind == "keypoints" and value.shape[-1] == 2:
+            value = tf.concat([value, tf.ones_like(value[..., :1]) * 2], -1)  # COCO's mark for visible
+        is_label = kind == "label" or name.endswith("_label")
+        if is_label and value.dtype.is_integer:
+            return tf.saturate_cast(value, tf.int32)
+        return tf.cast(value, tf.float32) if kind in ("label", "boxes", "keypoints") else value
 
     def step(example: Example, ctx: Context) -> Example:
-        if missing := [name for name in fields if name not in example and ctx.kind(name) not in ("label", "mask")]:
+        optional = ("label", "mask") if ctx.training else ("label", "mask", "boxes", "per_box")
+        if missing := [name for name in fields if name not in example and ctx.kind(name) not in optional]:
             raise DataError(
                 f"The data has no field '{missing[0]}'; it gave {', '.join(example) or 'none'}. "
                 "Check EXTRA_FIELDS and Pipeline.fields."
             )
         is_text = {name: getattr(value, "dtype", None) == tf.string for name, value in example.items()}
-        settled = {name: value for name, value in example.items() if name in fields or not is_text[name]}
-        for name in ctx.fields(settled, "image", "mask"):
-            if is_text[name]:
-                raise ConfigError(
-                    f"'{name}' is still an encoded file. Add @decode.{ctx.kind(name)}() to Pipeline.decode."
-                )
-        for name in ctx.fields(settled, "label"):
-            if not is_text[name]:
-                label = settled[name]
-                settled[name] = (
-                    tf.saturate_cast(label, tf.int32) if label.dtype.is_integer else tf.cast(label, tf.float32)
-                )
-        return settled
+        kept = [name for name in example if name in fields or not is_text[name] or ctx.kind(name) != "other"]
+        return {name: settled(name, example[name], ctx.kind(name)) for name in kept}
 
-    # As a decoder it is shown pictures as they are, deferred or not.
-    return Step(Entry("decode", "fields", step, lazy=True))
+    return _step("settle fields", step, lazy=True)
+
+
+def check_sizes() -> Step:
+    """An example's pictures have one size, which is also `annotated_size`, if a source gives that."""
+
+    def step(example: Example, ctx: Context) -> Example:
+        pictures = [name for name in ctx.fields(example, "image", "mask") if _is_decoded(example[name])]
+        sizes = {name: ctx.size({name: example[name]}) for name in pictures}
+        if "annotated_size" in example:
+            sizes["annotation"] = tuple(tf.unstack(example["annotated_size"]))
+        for (first, expected), (name, found) in itertools.pairwise(sizes.items()):
+            message = f"its {first} is {{}} by {{}} pixels, but its {name} is {{}} by {{}}. Give them one size."
+            if all(isinstance(side, int) for side in (*expected, *found)):
+                if expected != found:
+                    raise DataError(f"In each example, {message.format(*expected, *found)}")
+                continue
+            ctx.require(holds := tf.reduce_all(tf.stack(expected) == tf.stack(found)), message, *expected, *found)
+            tf.debugging.Assert(holds, [message])  # a crop must not even be tried
+        return {name: value for name, value in example.items() if name != "annotated_size"}
+
+    return _step("compare sizes", step, lazy=True)
+
+
+def _is_decoded(picture: Any) -> bool:
+    return isinstance(picture, Deferred) or picture.dtype != tf.string
+
+
+def pad_boxes(most: int) -> Step:
+    """Pads all that has a row for each box to `MAX_BOXES`."""
+
+    def step(example: Example, ctx: Context) -> Example:
+        if not (boxes := example["boxes"]).shape.is_compatible_with([None, 4]):
+            raise DataError(f"An example's boxes must be [N, 4], as x0, y0, x1, y1 in pixels, not {boxes.shape}.")
+        valid = (
+            tf.cast(example["boxes_valid"], tf.bool) if "boxes_valid" in example else tf.ones_like(boxes[:, 0], tf.bool)
+        )
+        count = tf.reduce_sum(tf.cast(valid, tf.int32))
+        ctx.require(count <= most, f"it has {{}} boxes, and MAX_BOXES is {most}. Raise it.", count)
+        message = "a box ends before it starts: {}. Boxes are x0, y0, x1, y1 in pixels, not x, y, width, height."
+        ctx.require(~valid[:, None] | (boxes[:, 2:] >= boxes[:, :2]), message, boxes)
+        for name in ctx.fields(example, "keypoints", "per_box"):
+            rows = tf.shape(example[name])[0]
+            ctx.require(rows == tf.size(valid), f"it has {{}} boxes, but {{}} rows of '{name}'.", tf.size(valid), rows)
+        return _valid_first({**example, "boxes_valid": valid}, ctx, most)
+
+    return _step("pad boxes", step, lazy=True)
+
+
+def tidy_boxes() -> Step:
+    return _step("tidy boxes", lambda example, ctx: _valid_first(example, ctx, example["boxes_valid"].shape[0]))
+
+
+def _valid_first(example: Example, ctx: Context, length: int) -> Example:
+    """The valid boxes in their order, then zeros."""
+    ends = tf.cumsum(tf.cast(example["boxes_valid"], tf.int32))
+    taken = tf.reduce_sum(tf.cast(ends <= tf.range(length)[:, None], tf.int32), 1)  # past the last if there is none
+
+    def arranged(rows: tf.Tensor) -> tf.Tensor:
+        rows = tf.concat([rows, tf.zeros([1, *rows.shape[1:]], rows.dtype)], 0)
+        return tf.ensure_shape(tf.gather(rows, tf.minimum(taken, tf.shape(rows)[0] - 1)), [length, *rows.shape[1:]])
+
+    return {
+        **example,
+        **{name: arranged(example[name]) for name in ctx.fields(example, "boxes", "keypoints", "per_box")},
+    }
 
 
 def require_size(size: tuple[int, int]) -> Step:
@@ -71,6 +144,8 @@ def check_labels(one_hot: bool) -> Step:
                 example = {**example, **encodings.one_hot({name: label}, ctx)}
             elif label.dtype.is_integer and ctx.knows_classes:
                 encodings.require_in_range(label, ctx, padded=label.shape.rank > 0)
+        if "boxes_label" in example and example["boxes_label"].dtype.is_integer and ctx.knows_classes:
+            encodings.require_in_range(example["boxes_label"], ctx)
         return example
 
     return _step("one-hot labels for Pipeline.mix" if one_hot else "check labels", step)

@@ -49,6 +49,7 @@ class Plan:
     size: tuple[int, int] | None  # the one that all pictures must have, if no step fixes it
     inputs: Mapping[str, tuple[Slot, np.ndarray]]  # what steps declare with `ctx.input`, and its default
     reads_with_python: bool
+    ledger: Ledger  # as the last step left it
 
     @property
     def wanted(self) -> list[Slot]:
@@ -75,12 +76,8 @@ class Plan:
 
 class Planner:
     def __init__(self, config: Config, selection: Selection, training: bool, count_classes: Callable[[], int | None]):
-        self._config, self._selection, self._training, self._count_classes = (
-            config,
-            selection,
-            training,
-            count_classes,
-        )
+        self._config, self._selection = config, selection
+        self._training, self._count_classes = training, count_classes
 
     def plan(self) -> Plan:
         try:
@@ -103,8 +100,10 @@ class Planner:
         return walk.example
 
     def _ledger(self) -> Ledger:
-        kinds = dict(self._selection.split.kinds)
-        return Ledger(self._training, self._config.ignore_label, self._count_classes, kinds)
+        config, kinds = self._config, dict(self._selection.split.kinds)
+        return Ledger(
+            self._training, config.ignore_label, config.num_classes, self._count_classes, kinds, config.keypoint_pairs
+        )
 
     def _traced(self, size: tuple[int, int] | None, defaults: Mapping[str, np.ndarray] | None = None) -> Plan:
         config, split, ledger = self._config, self._selection.split, self._ledger()
@@ -149,27 +148,17 @@ class Planner:
             return self._traced(size, ledger.inputs)  # now that it is known which slots they need
         declared = {name: (slot, ledger.inputs[name]) for name, slot in inputs.items()}
         fills = dict.fromkeys(ledger.names(walk.example, "mask"), config.ignore_label)
-        plan = Plan(
-            place,
-            row,
-            opened,
-            nodes,
-            0,
-            0,
-            0,
-            conditions,
-            mixing,
-            walk.example,
-            fills,
-            size,
-            declared,
-            reading.calls_python,
-        )
+        facts = walk.example, fills, size, declared, reading.calls_python, ledger
+        plan = Plan(place, row, opened, nodes, 0, 0, 0, conditions, mixing, *facts)
         nodes = program.pruned(nodes, plan.wanted)
         fetched, decoded = (sum(node in nodes for node in part) for part in (fetching, decoding))
         breakable = [node in decoding or node in opening for node in nodes]
         nodes = compiling.probed(nodes)
         guarded = max((n + 1 for n, node in enumerate(nodes) if breakable[n] and node.obstacle), default=0)
+        # What cannot be compiled goes as early as it can, so that more is left for the loop over the batch.
+        fixed, movable = nodes[: max(decoded, guarded)], nodes[max(decoded, guarded) :]
+        early = program.pruned(movable, [slot for node in movable if node.obstacle for slot in node.outputs])
+        nodes = [*fixed, *early, *(node for node in movable if node not in early)]
         return dataclasses.replace(plan, nodes=nodes, fetched=fetched, decoded=decoded, guarded=guarded)
 
     def _refuse_unfixed(self, example: Example, group_size: int | None = None) -> None:

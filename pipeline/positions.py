@@ -18,11 +18,11 @@ from ginfeed.registry.order_context import OrderContext
 
 def place_slots() -> Place:
     keys: Any = {per: Slot([], tf.uint64) for per in ("row", "example", "group", "batch")}
-    return Place(Slot([], tf.int64), Slot([], tf.int64), Slot([], tf.int64), keys)
+    return Place(Slot([], tf.int64), Slot([], tf.int64), Slot([], tf.int64), Slot([], tf.int64), keys)
 
 
-def place_of(seed: int, index: Any, epoch: Any = 0, step: Any = 0, group: Any = 0) -> Place:
-    """All four numbers have one shape, or are Python integers."""
+def place_of(seed: int, index: Any, epoch: Any = 0, step: Any = 0, group: Any = 0, position: Any = 0) -> Place:
+    """All five numbers have one shape, or are Python integers."""
     index, epoch, step = (tf.cast(number, tf.int64) for number in (index, epoch, step))
     batch_key = _key(seed, "batch", step)
     keys: Any = {
@@ -31,7 +31,7 @@ def place_of(seed: int, index: Any, epoch: Any = 0, step: Any = 0, group: Any = 
         "group": hashing.fold(batch_key, group),
         "batch": batch_key,
     }
-    return Place(index, epoch, step, keys)
+    return Place(index, epoch, step, tf.cast(position, tf.int64), keys)
 
 
 def _key(seed: int, purpose: str, number: tf.Tensor) -> tf.Tensor:
@@ -66,7 +66,7 @@ def locator(
                 positions >= count,
                 tf.minimum(positions, count - 1),
             )
-        place = place_of(config.seed, selection.indices(offsets), epochs, step + later, rows // group_size)
+        place = place_of(config.seed, selection.indices(offsets), epochs, step + later, rows // group_size, positions)
         return place, offsets, padding
 
     step = Slot([], tf.int64)

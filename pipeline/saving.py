@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 CONFIG_FORMAT = 1
 FINGERPRINT_FORMAT = 1
 
+_DECISIVE_SETTINGS = ("batch_size", "seed", "dtype", "num_classes", "ignore_label", "max_boxes", "keypoint_pairs")
+
 
 def as_gin(value: Any) -> str:
     if isinstance(value, Reference | Step):
@@ -69,7 +71,7 @@ def fingerprint(config: "Config", data_identity: str) -> str:
     """Covers what decides the stream. The data's location, CACHE and ON_ERROR do not."""
     decisive = {
         "data": data_identity,
-        **{name: getattr(config, name) for name in ("batch_size", "seed", "dtype", "num_classes", "ignore_label")},
+        **{name: getattr(config, name) for name in _DECISIVE_SETTINGS},
         "fields": sorted(config.fields),
         "order": config.order,
         **config.steps,

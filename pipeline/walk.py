@@ -39,12 +39,15 @@ class Walk:
     def decode(self, config: Config, size: tuple[int, int] | None) -> None:
         """With a `size`, every picture is required to have it."""
         self.take(config.steps["decode"])
-        self.take([own_steps.settle(config.fields), *([own_steps.require_size(size)] if size else [])])
+        self.take([own_steps.check_sizes(), own_steps.settle(config.fields)])
+        self.take([own_steps.pad_boxes(config.max_boxes)] if "boxes" in self.example else [])
+        self.take([own_steps.require_size(size)] if size else [])
 
     def transform(self, config: Config) -> None:
         """All that is left to do for one example, bar mixing and casting."""
         self.take(config.steps["train" if self._ledger.training else "eval"])
         self.render()
+        self.take([own_steps.tidy_boxes()] if "boxes_valid" in self.example else [])
         self._stack_views()
         self.take([*config.steps["labels"], own_steps.check_labels(one_hot=bool(config.steps["mix"]))])
 
@@ -52,14 +55,14 @@ class Walk:
         for step in steps:
             if not step.entry.lazy:
                 self.render()
-            elif step.entry.family != "decode":
+            elif step.entry.family not in ("decode", ""):
                 self._defer()
             if step.entry.joins_views:
                 self.views, self._has_views = [self._run(step, self.views, 0)], False
             else:
-                before, results = self._ledger.pixel_range, []
+                before, results = (self._ledger.pixel_range, self._ledger.declared_classes), []
                 for view, example in enumerate(self.views):
-                    self._ledger.pixel_range = before
+                    self._ledger.pixel_range, self._ledger.declared_classes = before
                     results.append(self._run(step, example, view))
                 self.views = self._spread(step, results)
             # From a fixed size on, the work can be compiled, so nothing is gained by waiting.
@@ -68,7 +71,7 @@ class Walk:
     def render(self, only_fixed: bool = False) -> None:
         for example in self.views:
             for name, picture in example.items():
-                if isinstance(picture, Deferred) and (picture.is_fixed or not only_fixed):
+                if isinstance(picture, Deferred) and (not only_fixed or (picture.is_fixed and not picture.is_sampled)):
                     is_idle = picture.is_plain and not picture.moves
                     example[name] = (
                         picture.origin if is_idle else self._apply(picture.summary, Deferred.render, picture)
@@ -119,6 +122,7 @@ class Walk:
                 raise ConfigError(f"The views differ in the shape of '{name}', so they cannot share a batch.")
             else:
                 stacked[name] = self._apply("stack views", _stack, values)
+        self._ledger.num_views = len(self.views)
         self.views, self._has_views = [stacked], False
 
 

@@ -1,17 +1,18 @@
 """`ctx`: all that a step may know and use besides its example."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry import control, geometry, hashing
+from ginfeed.registry import annotations, control, geometry, hashing
 from ginfeed.registry.deferred import Deferred
 from ginfeed.registry.draws import Draws
 from ginfeed.registry.errors import ConfigError, DataError
-from ginfeed.registry.fields import Example, Kind, PixelRange, kind_by_name
+from ginfeed.registry.fields import MOVING, Example, Kind, PixelRange, kind_by_name
 from ginfeed.registry.kernels.resample import Extent, extent_of
 
 Per = Literal["row", "example", "group", "batch"]
@@ -23,6 +24,7 @@ class Place(NamedTuple):
     record: tf.Tensor  # the place in the unsliced split
     epoch: tf.Tensor
     step: tf.Tensor
+    position: tf.Tensor  # step times the batch size, plus the row
     keys: Mapping[Per, tf.Tensor]
 
 
@@ -32,13 +34,21 @@ class Ledger:
 
     training: bool
     ignore_label: int
+    bound_classes: int | None
     count_classes: Callable[[], int | None]
     kinds: dict[str, Kind]
+    keypoint_pairs: Sequence[tuple[int, int]] | None
+    declared_classes: int | None = None  # once a step has renumbered them
+    num_views: int | None = None  # once they are an axis
     pixel_range: PixelRange = "0..255"
     range_set_by: str = "decoding"
     drawn_by: dict[str, Any] = dataclasses.field(default_factory=dict)  # scoped name -> the step that drew
     conditions: list[tf.Tensor] = dataclasses.field(default_factory=list)  # from the current step's `require`
     inputs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # declared so far, with defaults
+
+    @property
+    def num_classes(self) -> int | None:
+        return self.bound_classes or self.declared_classes or self.count_classes()
 
     def kind(self, field: str) -> Kind:
         return self.kinds.get(field) or kind_by_name(field)
@@ -75,19 +85,33 @@ class Context(Draws):
         return self._place.step
 
     @property
+    def position(self) -> tf.Tensor:
+        """The row's number in the stream."""
+        return self._place.position
+
+    @property
     def index(self) -> tf.Tensor:
         """The example's place in the unsliced split."""
         return self._place.record
 
     @property
     def num_classes(self) -> int:
-        if (count := self._ledger.count_classes()) is None:
+        if (count := self._ledger.num_classes) is None:
             raise ConfigError("it needs the number of classes, which the data does not tell. Bind NUM_CLASSES.")
         return count
 
     @property
     def knows_classes(self) -> bool:
-        return self._ledger.count_classes() is not None
+        return self._ledger.num_classes is not None
+
+    def declare_classes(self, count: int) -> None:
+        """For a step that renumbers the classes. A bound NUM_CLASSES still holds."""
+        self._ledger.declared_classes = count
+
+    @property
+    def num_views(self) -> int | None:
+        """For a mixer: the length of the images' view axis, if they have one."""
+        return self._ledger.num_views
 
     @property
     def ignore_label(self) -> int:
@@ -150,7 +174,7 @@ class Context(Draws):
         return {**example, **{name: function(example[name]) for name in self.fields(example, "image")}}
 
     def warp(self, example: Example, move: geometry.Geometry) -> Example:
-        """Moves every image and mask of the example by one geometry."""
+        """Moves every image, mask, box and keypoint of the example by one geometry."""
         if not isinstance(move, geometry.Geometry):
             raise ConfigError("ctx.warp takes a ginfeed.Crop, Pad, Flip, Resize or Affine.")
         moved = dict(example)
@@ -159,12 +183,20 @@ class Context(Draws):
                 moved[name] = picture.then(move)
             else:
                 moved[name] = geometry.move(move, picture, self.ignore_label if self.kind(name) == "mask" else None)
+        for name in self.fields(example, "boxes"):
+            moved[name] = annotations.move_boxes(example[name], move, self.size(example))
+        if "boxes" in example and "boxes_valid" in example:
+            moved["boxes_valid"] &= annotations.has_area(moved["boxes"])
+        for name in self.fields(example, "keypoints"):
+            pairs = self._ledger.keypoint_pairs
+            moved[name] = annotations.move_keypoints(example[name], move, self.size(example), pairs)
         return moved
 
     def require(self, condition: tf.Tensor, message: str, *values: Any) -> None:
         """Makes the row a bad record unless `condition` holds. Unlike an assertion, this survives compiling.
 
-        Each `{}` in the message stands for one of `values`. Call it outside branches and loops.
+        Each `{}` in the message stands for one of `values`. Only `switch` and `repeat` carry it out of a
+        branch or loop.
         """
         holds = tf.reduce_all(condition)
         if not tf.executing_eagerly():
@@ -185,7 +217,8 @@ class Context(Draws):
             after.add(self.pixel_range)
             return result
 
-        result = control.switch(choice, [lambda b=b: from_the_same_range(b) for b in branches], example)
+        wrapped = [functools.partial(from_the_same_range, branch) for branch in branches]
+        result = control.switch(choice, wrapped, example, self._ledger.conditions)
         if len(after) > 1:
             raise ConfigError(f"its branches leave different pixel ranges: {' and '.join(sorted(after))}.")
         return result
@@ -193,10 +226,13 @@ class Context(Draws):
     def repeat(self, count: Any, turn: Callable[[Example, "Context", tf.Tensor], Example], example: Example) -> Example:
         """Applies `turn(example, ctx, number)` `count` times, with fresh draws each time, and compiles it once.
 
-        A turn may change images and masks, but not their shapes or dtypes.
+        A turn may change the fields that a warp does, but not their shapes or dtypes.
         """
-        changing = self.fields(example, "image", "mask")
-        return control.repeat(count, lambda now, number: turn(now, self.iteration(number), number), example, changing)
+
+        def numbered(now: Example, number: tf.Tensor) -> Example:
+            return turn(now, self.iteration(number), number)
+
+        return control.repeat(count, numbered, example, self.fields(example, *MOVING), self._ledger.conditions)
 
     def _with(self, **changes: Any) -> "Context":
         changed = object.__new__(Context)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ginfeed.registry import geometry
+from ginfeed.registry import geometry, sampling
 from ginfeed.registry.geometry import Crop, Geometry
 from ginfeed.registry.kernels.resample import Extent, extent_of
 
@@ -42,11 +42,23 @@ class Deferred(NamedTuple):
     def is_fixed(self) -> bool:
         return all(isinstance(side, int) for side in self.extent)
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether `render` computes only the pixels that are kept, which makes further crops and flips free."""
+        return self.is_fixed and sampling.start_of_chain(self.moves) is not None
+
     def then(self, move: Geometry) -> "Deferred":
         extent = geometry.extent_after(move, self.extent)
         return self._replace(extents=(*self.extents, extent), moves=(*self.moves, move))
 
     def render(self) -> tf.Tensor:
+        if self.is_fixed and (start := sampling.start_of_chain(self.moves)) is not None:
+            source = self._replace(extents=self.extents[: start + 1], moves=self.moves[:start])
+
+            def read(window: Crop | None) -> tf.Tensor:
+                return (source.then(window) if window else source).render()
+
+            return sampling.sample(read, self.moves[start:], self.extents[start:], self.ignore_label)
         window, moves = None, list(self.moves)
         while moves and isinstance(crop := moves[0], Crop):
             window = crop._replace(top=window.top + crop.top, left=window.left + crop.left) if window else crop

@@ -83,8 +83,9 @@ def _unit(bits: tf.Tensor) -> tf.Tensor:
 
 
 def _normal(bits: tf.Tensor) -> tf.Tensor:
-    radius = tf.sqrt(-2 * tf.math.log(1 - _unit(bits)))
-    return radius * tf.cos(2 * math.pi * _unit(tf.bitwise.left_shift(bits, np.uint64(24))))
+    """By the inverse of the distribution function, which XLA vectorises; it does not vectorise a cosine."""
+    odd = tf.cast(hashing.shift_right(bits, 41), tf.int32) * 2 + (1 - 2**23)
+    return math.sqrt(2) * tf.math.erfinv(tf.cast(odd, tf.float32) * 2.0**-23)
 
 
 def _log_gamma(bits: tf.Tensor, alpha: Any) -> tf.Tensor:

@@ -4,15 +4,20 @@ from typing import Any, Literal
 
 Example = dict[str, Any]
 
-Kind = Literal["image", "mask", "label", "other"]
+# A `per_box` field has one row for each box, and keeps to its box.
+Kind = Literal["image", "mask", "label", "boxes", "keypoints", "per_box", "other"]
+MOVING: tuple[Kind, ...] = ("image", "mask", "boxes", "keypoints", "per_box")  # what a warp may change
 
 PixelRange = Literal["0..255", "0..1", "normalized"]
 
 
 def kind_by_name(name: str) -> Kind:
     """The kind of a field for which no source or step declared one."""
+    if name.startswith("boxes_"):
+        return "per_box"
     if name == "image" or name.endswith("_image"):
         return "image"
     if name == "mask" or name.endswith("_mask"):
         return "mask"
-    return "label" if name == "label" else "other"
+    named: dict[str, Kind] = {"label": "label", "boxes": "boxes", "keypoints": "keypoints"}
+    return named.get(name, "other")

@@ -1,4 +1,7 @@
-"""The geometries that `ctx.warp` applies to all fields of an example. Numbers may be tensors."""
+"""The geometries that `ctx.warp` applies to all fields of an example. Numbers may be tensors.
+
+A point is (x, y) in pixels, where pixel i reaches from i to i + 1.
+"""
 
 from typing import Any, Literal, NamedTuple
 
@@ -22,6 +25,9 @@ class Crop(NamedTuple):
     def move_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
         return self.move_image(mask)
 
+    def move_points(self, points: tf.Tensor, extent: Extent) -> tf.Tensor:
+        return points - xy((self.top, self.left))
+
 
 class Pad(NamedTuple):
     """Lays the picture at (`top`, `left`) on a canvas that holds it. Masks get the ignore label around it."""
@@ -35,10 +41,14 @@ class Pad(NamedTuple):
     def move_image(self, image: tf.Tensor) -> tf.Tensor:
         if image.dtype.is_integer and self.fill != int(self.fill):
             image = tf.cast(image, tf.float32)
-        return resample.pad(image, (self.top, self.left), (self.height, self.width), self.fill)
+        fill = int(self.fill) if image.dtype.is_integer else self.fill
+        return resample.pad(image, (self.top, self.left), (self.height, self.width), fill)
 
     def move_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
         return self._replace(fill=ignore_label).move_image(mask)
+
+    def move_points(self, points: tf.Tensor, extent: Extent) -> tf.Tensor:
+        return points + xy((self.top, self.left))
 
 
 class Flip(NamedTuple):
@@ -55,20 +65,38 @@ class Flip(NamedTuple):
     def move_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
         return self.move_image(mask)
 
+    def move_points(self, points: tf.Tensor, extent: Extent) -> tf.Tensor:
+        return tf.where(tf.logical_and(self.applies, [not self.vertical, self.vertical]), xy(extent) - points, points)
+
 
 class Resize(NamedTuple):
-    """Stretches the picture to a size. Images become unrounded float32; masks take the nearest pixel."""
+    """Stretches the picture to a size. Images become unrounded float32; masks take the nearest pixel.
+
+    With `align_corners`, which is for the bilinear method, the centres of the corner pixels stay in the corners.
+    """
 
     height: Any
     width: Any
     method: Method = "bilinear"
     antialias: bool = False
+    align_corners: bool = False
 
     def move_image(self, image: tf.Tensor) -> tf.Tensor:
+        if self.align_corners:
+            return tf.raw_ops.ResizeBilinear(images=image[None], size=[self.height, self.width], align_corners=True)[0]
         return resample.resize(image, (self.height, self.width), self.method, self.antialias)
 
     def move_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
-        return tf.image.resize(mask, (self.height, self.width), "nearest")
+        # TensorFlow's own op may pass ids through float32, which changes large ones.
+        for axis, (before, after) in enumerate(zip(extent_of(mask), (self.height, self.width), strict=True)):
+            mask = tf.gather(mask, resample.nearest(tf.range(after), before, after, self.align_corners), axis=axis)
+        return mask
+
+    def move_points(self, points: tf.Tensor, extent: Extent) -> tf.Tensor:
+        before, after = xy(extent), xy((self.height, self.width))
+        if self.align_corners:
+            return (points - 0.5) * tf.where(before > 1, (after - 1) / tf.maximum(before - 1, 1), after) + 0.5
+        return points * (after / before)
 
 
 class Affine(NamedTuple):
@@ -86,8 +114,17 @@ class Affine(NamedTuple):
     def move_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
         return resample.affine(mask, self.matrix, "mirror" if self.fill == "mirror" else ignore_label)
 
+    def move_points(self, points: tf.Tensor, extent: Extent) -> tf.Tensor:
+        a, b, c, d, e, f = tf.unstack(tf.reshape(tf.cast(self.matrix, tf.float32), [6]))
+        x, y = points[..., 0] - 0.5 - c, points[..., 1] - 0.5 - f
+        return tf.stack([e * x - b * y, a * y - d * x], -1) / (a * e - b * d) + 0.5
+
 
 Geometry = Crop | Pad | Flip | Resize | Affine
+
+
+def xy(extent: Extent) -> tf.Tensor:
+    return tf.stack([tf.cast(side, tf.float32) for side in extent[::-1]])
 
 
 def extent_after(geometry: Geometry, before: Extent) -> Extent:

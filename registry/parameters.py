@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+from ginfeed.registry.errors import ConfigError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +34,20 @@ Count = Annotated[int, Between(1)]
 Side = Annotated[int, Between(1, LONGEST_SIDE)]
 Size = Side | tuple[Side, Side]
 Level = Annotated[int, Between(0, 255)]
+Finite = Annotated[float, Between(-1e9, 1e9)]
+Amount = Finite | tuple[Finite, Finite]  # a number, or the range to draw it from
+Factor = NonNegative | tuple[NonNegative, NonNegative]
 Fill = Level | Literal["mirror"]
 
 
 def height_and_width(size: int | tuple[int, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
+
+
+def drawn(ctx: Any, name: str, amount: Any) -> Any:
+    """A number as it is, or a uniform draw from a pair of them."""
+    if not isinstance(amount, tuple):
+        return amount
+    if amount[0] > amount[1]:
+        raise ConfigError(f"{name} = {amount} must be a number, or the lowest and then the highest to draw.")
+    return ctx.uniform(name, *amount)

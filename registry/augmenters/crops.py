@@ -1,6 +1,6 @@
 """Steps that choose a window of the picture."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -12,10 +12,11 @@ from ginfeed.registry.errors import ConfigError
 from ginfeed.registry.fields import Example
 from ginfeed.registry.geometry import Crop, Pad
 from ginfeed.registry.kernels.resample import Extent
-from ginfeed.registry.parameters import Between, Fraction, Level, Positive, Probability
+from ginfeed.registry.parameters import Between, Fraction, Level, Positive, Probability, Size, height_and_width
 from ginfeed.registry.step import Step
 
-CenterRule = Literal["model_garden", "resnet", "inception"]
+CenterRule = Literal["model_garden", "resnet", "inception", "simclr"]
+Position = Literal["random", "center", "top_left"] | tuple[Annotated[int, Between(0)], Annotated[int, Between(0)]]
 
 
 @augmenter("pad_crop", lazy=True)
@@ -31,10 +32,59 @@ def pad_crop(
 
 @augmenter("center_crop", needs=None, lazy=True)
 def center_crop(
-    example: Example, ctx: Context, *, fraction: Fraction = 0.875, rule: CenterRule = "model_garden"
+    example: Example,
+    ctx: Context,
+    *,
+    fraction: Fraction | None = None,
+    rule: CenterRule = "model_garden",
+    output_size: Size = 224,
 ) -> Example:
-    """Keeps the middle: a square of `fraction` of the shorter side or, by the Inception rule, of each side."""
+    """Keeps the middle: a square of `fraction` of the shorter side or, by the Inception rule, of each side.
+
+    The fraction is 0.875 unless it is set. By ResNet's rule it is S / (S + 32), for the shorter side S of
+    `output_size`. SimCLR's rule is Model Garden's, but does not crop for an `output_size` of up to 32.
+    """
+    shorter, longer = sorted(height_and_width(output_size))
+    if rule == "simclr" and longer <= 32:
+        return example
+    fraction = fraction or (shorter / (shorter + 32) if rule == "resnet" else 0.875)
     return ctx.warp(example, center_window(ctx.size(example), fraction, rule))
+
+
+@augmenter("crop_or_pad", lazy=True)
+def crop_or_pad(
+    example: Example,
+    ctx: Context,
+    *,
+    size: Size,
+    crop_at: Position | None = "random",
+    pad_at: Position = "random",
+    fill: Annotated[float, Between(0, 255)] = 0.0,
+) -> Example:
+    """Pads each axis that is short of `size`, and crops each that is longer. A position may be (top, left).
+
+    With `crop_at = None`, a picture that would have to be cropped is a bad record.
+    """
+    extent, wanted = ctx.size(example), height_and_width(size)
+    canvas = [max(a, b) if isinstance(a, int) else tf.maximum(a, b) for a, b in zip(extent, wanted, strict=True)]
+
+    def corner(name: str, position: Position, inner: Any) -> list[Any]:
+        slack = [whole - part for whole, part in zip(canvas, inner, strict=True)]
+        if position == "random":
+            return [ctx.integer(f"{name}_{end}", 0, room + 1) for end, room in zip(("top", "left"), slack, strict=True)]
+        if position == "center":
+            return [room // 2 + room % 4 // 3 for room in slack]  # halves go to even, as in torchvision
+        return (
+            [0, 0] if isinstance(position, str) else [tf.minimum(*pair) for pair in zip(position, slack, strict=True)]
+        )
+
+    if crop_at is None:
+        message = f"it is {{}} by {{}} pixels, and only {wanted[0]} by {wanted[1]} fit. Raise IMAGE_SIZE."
+        ctx.require(tf.stack(extent) <= wanted, message, *extent)
+    top, left = corner("pad", pad_at, extent)
+    padded = ctx.warp(example, Pad(top, left, canvas[0], canvas[1], fill))
+    top, left = corner("crop", crop_at or "top_left", wanted)
+    return ctx.warp(padded, Crop(top, left, *wanted))
 
 
 @augmenter("area_crop", needs=None, lazy=True)
@@ -46,6 +96,7 @@ def area_crop(
     max_area: Fraction = 1.0,
     min_aspect: Positive = 3 / 4,
     max_aspect: Positive = 4 / 3,
+    aspect_of: Size = 1,
     min_cover: Probability = 0.0,
     attempts: Annotated[int, Between(1, 1000)] = 10,
     fallback: Step | None = None,
@@ -54,6 +105,7 @@ def area_crop(
 
     An attempt that covers less than `min_cover` of the picture is rejected. If all are, the window is the
     whole picture. `fallback` is a crop to take in place of the whole picture, such as a centre crop.
+    The aspects are relative to that of the size `aspect_of`.
     """
     if min_area > max_area or min_cover > max_area or min_aspect > max_aspect:
         raise ConfigError("min_area and min_cover must not be above max_area, nor min_aspect above max_aspect.")
@@ -61,7 +113,8 @@ def area_crop(
     full_height, full_width = (tf.cast(side, tf.float32) for side in extent)
     least, most = min_area * full_height * full_width, max_area * full_height * full_width
 
-    aspect = ctx.uniform("aspect", min_aspect, max_aspect, [attempts])
+    unit = height_and_width(aspect_of)[1] / height_and_width(aspect_of)[0]
+    aspect = ctx.uniform("aspect", min_aspect * unit, max_aspect * unit, [attempts])
     tallest = tf.minimum(tf.round(tf.sqrt(most / aspect)), tf.math.ceil((full_width + 0.5) / aspect) - 1)
     tallest = tf.minimum(tallest, full_height)
     shortest = tf.minimum(tf.round(tf.sqrt(least / aspect)), tallest)
@@ -91,6 +144,8 @@ def area_crop(
 def _window_of(crop: Step, extent: Extent, ctx: Context) -> Crop:
     blank = Deferred(lambda origin, window: None, None, (extent,))
     match crop({"image": blank}, ctx)["image"].moves if crop.entry.lazy else ():
+        case [] if crop.entry.lazy:
+            return Crop(0, 0, *extent)
         case [Crop() as window]:
             return window
     raise ConfigError(f"its fallback must do nothing but crop, as @augment.center_crop() does; {crop!r} does more.")
@@ -108,6 +163,6 @@ def center_window(extent: Extent, fraction: float, rule: CenterRule) -> Crop:
     else:
         exact = xp.maximum(xp.minimum(sides, sides[::-1]) * fraction, 1.0)
         size = xp.floor(exact)
-        corner = (sides - exact if rule == "model_garden" else sides - size + 1) // 2
+        corner = (sides - size + 1 if rule == "resnet" else sides - exact) // 2
     numbers = corner[0], corner[1], size[0], size[1]
     return Crop(*(int(number) if fixed else tf.cast(number, tf.int32) for number in numbers))

@@ -53,3 +53,21 @@ def randaugment(
         return pool.apply(example, ctx, choice, strength)
 
     return ctx.repeat(layers, layer, ctx.map_images(example, levels.to_uint8))
+
+
+@augmenter("trivialaugment")
+def trivialaugment(
+    example: Example,
+    ctx: Context,
+    *,
+    ops: Sequence[Op] = tuple(op for op in get_args(OpName) if op not in ("invert", "solarize_add", "cutout")),
+    translate_const: NonNegative | None = None,
+    cutout_const: NonNegative | None = None,
+    fill: Fill = 128,
+) -> Example:
+    """Applies one op of the pool, at a magnitude drawn uniformly from 0 to 10. Gives uint8."""
+    if not ops:
+        raise ConfigError("its pool is empty. Add to `ops`.")
+    pool = Pool(ops, *reaches(ctx.size(example), translate_const, cutout_const, published=(100, 40)), fill, False)
+    choice, magnitude = ctx.integer("op", 0, len(ops)), ctx.uniform("magnitude", 0, 10)
+    return pool.apply(ctx.map_images(example, levels.to_uint8), ctx, choice, magnitude)

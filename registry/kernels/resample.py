@@ -24,6 +24,30 @@ def resize(image: tf.Tensor, extent: Extent, method: Method, antialias: bool) ->
     return tf.cast(tf.image.resize(image, extent, method, antialias=antialias), tf.float32)
 
 
+def nearest(places: tf.Tensor, before: Any, after: Any, align_corners: bool) -> tf.Tensor:
+    """The pixels that places of a resized axis take, with the rounding of TensorFlow's own op."""
+    steps, scale = tf.cast(places, tf.float32), _scale(before, after, align_corners)
+    position = steps * scale if align_corners else (steps + 0.5) * scale
+    below = tf.floor(position)
+    taken = tf.where(position >= below + 0.5, below + 1, below) if align_corners else below
+    return tf.clip_by_value(tf.cast(taken, tf.int32), 0, before - 1)
+
+
+def neighbours(places: tf.Tensor, before: Any, after: Any, align_corners: bool) -> tuple[tf.Tensor, ...]:
+    """The two pixels between which places of a resized axis lie, and the weight of the second."""
+    steps, scale = tf.cast(places, tf.float32), _scale(before, after, align_corners)
+    position = steps * scale if align_corners else (steps + 0.5) * scale - 0.5
+    below = tf.floor(position)
+    first, second = (tf.clip_by_value(tf.cast(below, tf.int32) + more, 0, before - 1) for more in (0, 1))
+    return first, second, position - below
+
+
+def _scale(before: Any, after: Any, align_corners: bool) -> tf.Tensor:
+    # XLA multiplies by a reciprocal in place of dividing. In float64, that still rounds to the right float32.
+    before, after = (tf.cast(side, tf.float64) - int(align_corners) for side in (before, after))
+    return tf.cast(before / tf.maximum(after, 1), tf.float32)
+
+
 def affine(pixels: tf.Tensor, matrix: Any, fill: float | Literal["mirror"]) -> tf.Tensor:
     height, width = extent_of(pixels)
     x, y = tf.cast(tf.range(width), tf.float32)[None, :], tf.cast(tf.range(height), tf.float32)[:, None]

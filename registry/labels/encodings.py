@@ -6,6 +6,7 @@ from ginfeed.registry.catalog import label_transform
 from ginfeed.registry.context import Context
 from ginfeed.registry.errors import ConfigError
 from ginfeed.registry.fields import Example
+from ginfeed.registry.parameters import Probability
 
 
 def label_field(example: Example, ctx: Context) -> str:
@@ -39,3 +40,25 @@ def one_hot(example: Example, ctx: Context) -> Example:
         )
     require_in_range(label, ctx)
     return {**example, name: tf.one_hot(label, ctx.num_classes)}
+
+
+@label_transform("multi_hot")
+def multi_hot(example: Example, ctx: Context, *, ignore_unknown: bool = False) -> Example:
+    """Turns a list of class numbers into float32 [C] of ones and zeros. `ignore_unknown` skips other numbers."""
+    name = label_field(example, ctx)
+    if not (label := example[name]).dtype.is_integer:
+        return example
+    if not ignore_unknown:
+        require_in_range(label, ctx, padded=label.shape.rank > 0)
+    return {**example, name: tf.reduce_max(tf.one_hot(tf.reshape(label, [-1]), ctx.num_classes), 0)}
+
+
+@label_transform("smooth")
+def smooth(example: Example, ctx: Context, *, epsilon: Probability = 0.1) -> Example:
+    """Makes the label one-hot, and spreads `epsilon` of its weight evenly over all classes."""
+    name = label_field(example, ctx)
+    return {**example, name: smoothed(one_hot(example, ctx)[name], epsilon)}
+
+
+def smoothed(weights: tf.Tensor, epsilon: float) -> tf.Tensor:
+    return weights * (1 - epsilon) + epsilon / weights.shape[-1]

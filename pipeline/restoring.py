@@ -1,0 +1,29 @@
+"""Maps predictions back to the pictures that they are about."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed.registry.errors import DataError
+from ginfeed.registry.geometry import Resize
+
+
+def restore_size(prediction: Any, resized_size: Any, original_size: Any) -> np.ndarray:
+    """One evaluation row's [H, W] or [H, W, C] prediction, without its padding and at the picture's own size.
+
+    Integers are ids, and take the nearest pixel. Floats are scores, and are interpolated as DeepLab does.
+    """
+    values, (height, width), original = np.asarray(prediction), map(int, resized_size), tuple(map(int, original_size))
+    if values.ndim not in (2, 3) or not (0 < height <= values.shape[0] and 0 < width <= values.shape[1]):
+        raise DataError(
+            f"restore_size takes one valid row's prediction, at the size of its image; {values.shape} does not hold "
+            f"{height} by {width} pixels. Skip the rows whose `valid` is false, and upsample a coarse prediction."
+        )
+    resize, cropped = Resize(original[0], original[1], align_corners=True), np.atleast_3d(values[:height, :width])
+    with tf.device("CPU"):
+        if values.dtype.kind in "iub":
+            restored = resize.move_mask(tf.constant(cropped), ignore_label=0)
+        else:
+            restored = resize.move_image(tf.constant(cropped.astype(np.float32)))
+    return restored.numpy().reshape(*original, *values.shape[2:])

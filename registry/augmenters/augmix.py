@@ -1,0 +1,61 @@
+"""AugMix (Hendrycks et al., 2020), as Uncertainty Baselines defines it."""
+
+from typing import Annotated, Literal
+
+import tensorflow as tf
+
+from ginfeed.registry.augmenters.layout import ViewCount
+from ginfeed.registry.catalog import augmenter
+from ginfeed.registry.context import Context
+from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.fields import MOVING, Example
+from ginfeed.registry.kernels import levels
+from ginfeed.registry.parameters import Between, Positive
+from ginfeed.registry.step import Step
+
+_Few = Annotated[int, Between(1, 100)]
+
+
+@augmenter("augmix")
+def augmix(
+    example: Example,
+    ctx: Context,
+    *,
+    op: Step,
+    count: ViewCount = 1,
+    width: _Few = 3,
+    depth: _Few | Literal[-1] = -1,
+    alpha: Positive = 0.5,
+) -> list[Example]:
+    """Makes views: the clean image, then `count` blends of it with `width` branches.
+
+    A branch applies `op` `depth` times or, for -1, from one to three times.
+    """
+    names, clean = ctx.fields(example, "image"), ctx.map_images(example, levels.to_uint8)
+    if others := [name for name in ctx.fields(example, *MOVING) if name not in names]:
+        once = op(clean, ctx)
+        if moved := [name for name in others if once[name] is not clean[name]]:
+            raise ConfigError(
+                f"it blends pictures that {op!r} moves in different ways, so no '{moved[0]}' fits the result. Bind "
+                "augment.randaugment.exclude = ['rotate', 'shear_x', 'shear_y', 'translate_x', 'translate_y']."
+            )
+
+    def deeper(example: Example, ctx: Context, _: tf.Tensor) -> Example:
+        return ctx.map_images(op(example, ctx), levels.to_uint8)
+
+    def view(number: tf.Tensor) -> Example:
+        own = ctx.iteration(number)
+        share, weights = own.beta("share", alpha), own.dirichlet("weights", alpha, width)
+
+        def add_branch(branch: tf.Tensor, sums: Example) -> tuple[tf.Tensor, Example]:
+            inner, weight = own.iteration(branch), share * tf.gather(weights, branch)
+            result = inner.repeat(inner.integer("depth", 1, 4) if depth < 0 else depth, deeper, clean)
+            return branch + 1, {name: sums[name] + weight * tf.cast(result[name], tf.float32) for name in names}
+
+        start = {name: (1 - share) * tf.cast(clean[name], tf.float32) for name in names}
+        return tf.while_loop(lambda branch, _: branch < width, add_branch, (tf.constant(0), start))[1]
+
+    if count == 1:
+        return [clean, {**clean, **view(tf.constant(0))}]
+    blends = tf.map_fn(view, tf.range(count), fn_output_signature=dict.fromkeys(names, tf.float32))
+    return [clean, *({**clean, **{name: blends[name][number] for name in names}} for number in range(count))]

@@ -1,0 +1,18 @@
+"""Steps on boxes."""
+
+import tensorflow as tf
+
+from ginfeed.registry.catalog import augmenter
+from ginfeed.registry.context import Context
+from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.fields import Example
+from ginfeed.registry.parameters import NonNegative
+
+
+@augmenter("drop_small_boxes", needs=None, lazy=True)
+def drop_small_boxes(example: Example, ctx: Context, *, min_side: NonNegative = 1.0) -> Example:
+    """Drops the boxes with a side under `min_side` pixels, such as the slivers that a crop leaves."""
+    if "boxes" not in example:
+        raise ConfigError("it needs boxes. Start from detection.gin.")
+    sides = example["boxes"][:, 2:] - example["boxes"][:, :2]
+    return {**example, "boxes_valid": example["boxes_valid"] & tf.reduce_all(sides >= min_side, 1)}

@@ -1,0 +1,63 @@
+"""Colour kernels on float32 [H, W, 3] in 0..1. They agree with `tf.image`, and none clips its result."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from ginfeed.registry.kernels.levels import GREY_WEIGHTS, channel_means
+from ginfeed.registry.kernels.resample import extent_of
+
+
+def clipped(image: tf.Tensor) -> tf.Tensor:
+    return tf.clip_by_value(image, 0.0, 1.0)
+
+
+def grayscale(image: tf.Tensor) -> tf.Tensor:
+    grey = sum(channel * weight for channel, weight in zip(tf.unstack(image, axis=-1), GREY_WEIGHTS, strict=True))
+    return tf.stack([grey] * 3, axis=-1)
+
+
+def contrast(image: tf.Tensor, factor: Any) -> tf.Tensor:
+    mean = channel_means(image)
+    return mean + factor * (image - mean)
+
+
+def saturation(image: tf.Tensor, factor: Any) -> tf.Tensor:
+    """Scales HSV's S, up to 1. With hue and value fixed, that scales each channel's distance from the largest."""
+    channels, high, spread = _hexcone(image)
+    scale = tf.where(high > 0, tf.minimum(factor, high / tf.maximum(spread, 1e-20)), 0.0)
+    return tf.stack([high - (high - channel) * scale for channel in channels], axis=-1)
+
+
+def hue(image: tf.Tensor, turns: Any) -> tf.Tensor:
+    (red, green, blue), high, spread = _hexcone(image)
+    scaled = tf.where(
+        high == red, green - blue, tf.where(high == green, blue - red + 2 * spread, red - green + 4 * spread)
+    )
+    sixths = scaled / tf.maximum(spread, 1e-20) + 6 * turns
+
+    def channel(offset: int) -> tf.Tensor:
+        place = sixths + offset
+        place -= 6 * tf.floor(place * (1 / 6))
+        return high - spread * clipped(tf.minimum(place, 4 - place))
+
+    return tf.stack([channel(5), channel(3), channel(1)], axis=-1)
+
+
+def blur(image: tf.Tensor, sigma: Any, radius: int) -> tf.Tensor:
+    """A Gaussian of `2 * radius + 1` taps along rows, then columns, with zeros outside."""
+    height, width = extent_of(image)
+    weights = tf.nn.softmax(-(tf.range(-radius, radius + 1, dtype=tf.float32) ** 2) / (2 * sigma**2))
+    channels = image.shape[2]
+    # Sums of shifted flat rows vectorise; a depthwise convolution over three channels does not.
+    rows = tf.pad(tf.reshape(image, [height, -1]), [[radius, radius], [channels * radius] * 2])
+    length, taps = width * channels, list(enumerate(tf.unstack(weights)))
+    rows = sum(weight * rows[:, channels * tap : channels * tap + length] for tap, weight in taps)
+    rows = sum(weight * rows[tap : tap + height] for tap, weight in taps)
+    return tf.reshape(rows, [height, width, channels])
+
+
+def _hexcone(image: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
+    red, green, blue = channels = tf.unstack(image, axis=-1)
+    high = tf.maximum(red, tf.maximum(green, blue))
+    return channels, high, high - tf.minimum(red, tf.minimum(green, blue))

@@ -1,0 +1,59 @@
+"""Steps that change class numbers."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import tensorflow as tf
+
+from ginfeed.registry.catalog import label_transform
+from ginfeed.registry.context import Context
+from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.fields import Example
+from ginfeed.registry.labels.encodings import label_field, require_in_range
+from ginfeed.registry.parameters import Between, Probability
+
+_Number = Annotated[int, Between(-(2**30), 2**30)]
+
+
+def _class_numbers(example: Example, ctx: Context) -> tuple[str, tf.Tensor, tf.Tensor]:
+    """The label's name and value, and where it is the padding of a list."""
+    name = label_field(example, ctx)
+    if not (label := example[name]).dtype.is_integer:
+        raise ConfigError("it needs class numbers. Move it before the step that turns them into a vector.")
+    return name, label, (label == -1) & (label.shape.rank > 0)
+
+
+@label_transform("offset")
+def offset(example: Example, ctx: Context, *, by: _Number) -> Example:
+    """Adds to each class number, and to the number of classes unless NUM_CLASSES is bound."""
+    name, label, is_padding = _class_numbers(example, ctx)
+    if ctx.knows_classes:
+        ctx.declare_classes(ctx.num_classes + by)
+    ctx.require(is_padding | (label + by >= 0), f"its label {{}} is negative after label.offset.by = {by}.", label)
+    return {**example, name: tf.where(is_padding, label, label + by)}
+
+
+@label_transform("remap")
+def remap(example: Example, ctx: Context, *, table: Mapping[_Number, Annotated[int, Between(0, 2**30)]]) -> Example:
+    """Replaces each class number by its entry in `table`. One without an entry makes a bad record."""
+    name, label, is_padding = _class_numbers(example, ctx)
+    if not table:
+        raise ConfigError("its table is empty. Bind one such as {0: 0, 1: 0, 2: 1}.")
+    ctx.declare_classes(max(table.values()) + 1)
+    found = tf.reduce_max(tf.where(label[..., None] == list(table), list(table.values()), -1), -1)
+    ctx.require(is_padding | (found >= 0), "its label {} is not in label.remap.table. Add it there.", label)
+    return {**example, name: tf.where(is_padding, label, found)}
+
+
+@label_transform("noise")
+def noise(example: Example, ctx: Context, *, rate: Probability, in_evaluation: bool = False) -> Example:
+    """Gives a share of the examples another class, picked uniformly. An example keeps it in every epoch."""
+    name, label, _ = _class_numbers(example, ctx)
+    if label.shape.rank or ctx.num_classes < 2:
+        raise ConfigError("it needs one label an example, and at least two classes.")
+    if not (ctx.training or in_evaluation):
+        return example
+    require_in_range(label, ctx)
+    fixed = ctx.per("example")
+    other = (label + fixed.integer("shift", 1, ctx.num_classes)) % ctx.num_classes
+    return {**example, name: tf.where(fixed.bernoulli("corrupt", rate), other, label)}

@@ -1,0 +1,128 @@
+"""Mixup and CutMix. A row's partner is its neighbour, and a label's weights are the shares of the pixels."""
+
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed.registry.catalog import mixer
+from ginfeed.registry.context import Context
+from ginfeed.registry.errors import ConfigError
+from ginfeed.registry.fields import Example, Kind
+from ginfeed.registry.labels.encodings import smoothed
+from ginfeed.registry.parameters import Count, NonNegative, Positive, Probability
+
+
+@mixer("mixup")
+def mixup(
+    group: Example, ctx: Context, *, alpha: Positive = 0.2, fold: bool = True, per: Literal["row", "batch"] = "row"
+) -> Example:
+    """Blends images and labels by a share from Beta(alpha, alpha), one for each view.
+
+    With `fold`, a row always keeps the larger share. With `per = 'batch'`, one share serves all rows.
+    """
+    if per == "batch" and ctx.num_views:
+        raise ConfigError("one share for the batch does not go with views, which each draw their own. Use per = 'row'.")
+    share = ctx.per(per).beta("share", alpha, shape=_view_axis(ctx))
+    return _blended(group, ctx, tf.maximum(share, 1 - share) if fold else share)
+
+
+@mixer("cutmix")
+def cutmix(group: Example, ctx: Context, *, alpha: Positive = 1.0) -> Example:
+    """Pastes a box of the partner's images and masks, whose area before clipping is from Beta(alpha, alpha)."""
+    _refuse(group, ctx, "boxes", "keypoints")
+    axes, image = _view_axis(ctx), group[ctx.fields(group, "image")[0]]
+    if image.shape.rank != len(axes) + 4:
+        raise ConfigError("it pastes boxes, and the images have no height and width left. Use mix/mixup.gin.")
+    ratio = tf.sqrt(1 - ctx.beta("share", alpha, shape=axes))[..., None]
+
+    def span(name: str, side: int) -> tf.Tensor:
+        half, centre = tf.cast(ratio * side, tf.int32) // 2, ctx.integer(name, 0, side, axes)[..., None]
+        return (tf.range(side) >= centre - half) & (tf.range(side) < centre + half)
+
+    rows, columns = span("centre_y", image.shape[-3]), span("centre_x", image.shape[-2])
+    inside = rows[..., :, None, None] & columns[..., None, :, None]
+    pasted = {name: tf.where(inside, group[name][::-1], group[name]) for name in ctx.fields(group, "image", "mask")}
+    share = 1 - tf.reduce_mean(tf.cast(rows, tf.float32), -1) * tf.reduce_mean(tf.cast(columns, tf.float32), -1)
+    return {
+        **group,
+        **pasted,
+        **{name: _blend(_labels(group[name], share), share) for name in ctx.fields(group, "label")},
+    }
+
+
+@mixer("mixup_cutmix")
+def mixup_cutmix(
+    group: Example,
+    ctx: Context,
+    *,
+    mixup_alpha: NonNegative = 0.8,
+    cutmix_alpha: NonNegative = 1.0,
+    probability: Probability = 1.0,
+    switch_probability: Probability = 0.5,
+    label_smoothing: Probability = 0.1,
+) -> Example:
+    """Mixes a batch with `probability`: by CutMix with `switch_probability`, else by mixup. Smooths the labels.
+
+    An alpha of 0 turns its method off.
+    """
+    if not mixup_alpha and not cutmix_alpha:
+        raise ConfigError("mixup_alpha and cutmix_alpha are both 0, so it cannot mix. Raise one, or drop the overlay.")
+    rows = tf.ones([2, *_view_axis(ctx)])
+    group = group | {name: smoothed(_labels(group[name], rows), label_smoothing) for name in ctx.fields(group, "label")}
+    methods = [lambda: mixup(group, ctx, alpha=mixup_alpha, fold=False)] if mixup_alpha else []
+    methods += [lambda: cutmix(group, ctx, alpha=cutmix_alpha)] if cutmix_alpha else []
+    batch = ctx.per("batch")
+    method = tf.where(batch.bernoulli("cutmix", switch_probability)[0], len(methods), 1)
+    return ctx.switch(tf.where(batch.bernoulli("mix", probability)[0], method, 0), [lambda: group, *methods], group)
+
+
+@mixer("adaptive_mixup")
+def adaptive_mixup(group: Example, ctx: Context, *, ensemble_size: Count | None = None) -> Example:
+    """Mixup whose alpha is `inputs['mixup_table'][member, class]`, where that lies between 0 and 1 (Wen et al., 2021).
+
+    Each member of the ensemble gets a view: a copy of the row or, if there are views, one of those.
+    """
+    members = ensemble_size or ctx.num_views or 1
+    if ctx.num_views not in (None, members):
+        raise ConfigError(f"each member needs a view, and there are {ctx.num_views}. Leave ensemble_size unset.")
+    if not (labels := ctx.fields(group, "label")) or group[labels[0]].shape.rank != 2:
+        raise ConfigError("it needs one label an example, to look up its class.")
+    table = ctx.input("mixup_table", np.ones([members, group[labels[0]].shape[1]], np.float32))
+    alpha = tf.gather(tf.transpose(table), tf.argmax(group[labels[0]], -1))
+    mixes = (alpha > 0) & (alpha < 1)
+    share = ctx.beta("share", tf.where(mixes, alpha, 1.0), shape=[members])
+    share = tf.where(mixes, tf.maximum(share, 1 - share), 1.0)
+    if ctx.num_views is None and members == 1:
+        return _blended(group, ctx, share[:, 0])
+    if ctx.num_views is None:
+        group = ctx.map_images(group, lambda images: tf.stack([images] * members, 1))
+    # As published, member e mixes with the partner's view for the last member but e.
+    return _blended(group, ctx, share, partner_axes=(0, 1))
+
+
+def _blended(group: Example, ctx: Context, share: tf.Tensor, partner_axes: Any = (0,)) -> Example:
+    _refuse(group, ctx, "mask", "boxes", "keypoints")
+    values = {name: tf.cast(group[name], tf.float32) for name in ctx.fields(group, "image")}
+    values |= {name: _labels(group[name], share) for name in ctx.fields(group, "label")}
+    return {**group, **{name: _blend(rows, share, partner_axes) for name, rows in values.items()}}
+
+
+def _blend(rows: tf.Tensor, share: tf.Tensor, partner_axes: Any = (0,)) -> tf.Tensor:
+    share = tf.reshape(share, [*share.shape, *[1] * (rows.shape.rank - share.shape.rank)])
+    return share * rows + (1 - share) * tf.reverse(rows, partner_axes)
+
+
+def _labels(labels: tf.Tensor, share: tf.Tensor) -> tf.Tensor:
+    """With a view axis, if `share` has one."""
+    return labels if labels.shape.rank > share.shape.rank else tf.stack([labels] * share.shape[1], 1)
+
+
+def _view_axis(ctx: Context) -> list[int]:
+    return [ctx.num_views] if ctx.num_views else []
+
+
+def _refuse(group: Example, ctx: Context, *kinds: Kind) -> None:
+    for name in ctx.fields(group, *kinds):
+        other = " mix/cutmix.gin can paste masks." if ctx.kind(name) == "mask" else ""
+        raise ConfigError(f"it cannot mix the field '{name}'. Drop the mixer or the field.{other}")
