@@ -29,6 +29,7 @@ _BYTES_HELD, _BUNDLES_HELD = 2 << 30, (4, 256)  # that came early, at the traine
 _BYTES_REQUESTED, _REQUESTS = 512 << 20, (2, 32)  # on their way to it
 _SECONDS_TO_ANSWER = 5
 _SILENCES_BEFORE_WARNING = 6
+_PACK = "Write the data as TFRecords with `ginfeed pack`"
 
 _log = logging.getLogger("ginfeed")
 
@@ -52,15 +53,11 @@ def checked_address(service: Any) -> str:
 def refuse_local_parts(plan: Plan, inputs: Any) -> None:
     """Workers get a graph, and nothing else of this process."""
     if plan.reads_with_python:
-        raise ConfigError(
-            "The source reads with a Python callback, which service workers cannot run. Write the data as "
-            "TFRecords with `ginfeed pack`, or drop service=."
-        )
-    for number, node in enumerate([*plan.nodes, *(plan.mixing.nodes if plan.mixing else ())]):
-        if node.calls_python:
-            remedy = (
-                "Write the data as TFRecords with `ginfeed pack`" if number < plan.fetched else "Use TensorFlow ops"
-            )
+        raise ConfigError(f"The source reads with Python, which service workers cannot run. {_PACK}, or drop service=.")
+    for node in (*plan.nodes, *(plan.mixing.nodes if plan.mixing else ())):
+        # Our own decoders call Pillow only for rare formats. `bundles` computes the batches that hold one.
+        if node.calls_python and not re.fullmatch(r"(.*/)?decode\.\w+", node.name):
+            remedy = _PACK if node.name == "fetch" else "Write it in TensorFlow ops"
             raise ConfigError(
                 f"The step '{node.name}' calls Python, which service workers cannot run. {remedy}, or drop service=."
             )

@@ -1,0 +1,74 @@
+"""Measures for test_long_runs.py, in a process whose memory and threads no other test touches."""
+
+import ctypes
+import gc
+import itertools
+import json
+import os
+import pathlib
+import signal
+import sys
+import threading
+
+from process_support import eventually
+from tensorflow.python.eager import context
+
+import ginfeed
+from support import arrays
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in "_0 _1 _2 _3 mapped _5 _6 used _8 _9".split()]
+
+
+def resident():
+    return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def allocated():
+    """Megabytes in use. As threads come and go, resident ones wander by several, which would hide a small leak."""
+    gc.collect()
+    ask = ctypes.CDLL(None).mallinfo2
+    ask.restype = MallocInfo
+    return (ask().mapped + ask().used) / 2**20
+
+
+def threads():
+    return len(os.listdir("/proc/self/task"))
+
+
+def skip(batches, count):
+    for _ in itertools.islice(batches, count):
+        pass
+
+
+ginfeed.load("cifar10.gin", data="shapes:")
+found = {"loading starts TensorFlow": context.context()._context_handle is not None, "torch": "torch" in sys.modules}
+small = ginfeed.load("cifar10.gin", data=arrays(100), batch_size=4)
+large = ginfeed.load("cifar10.gin", data=arrays(8, size=128), batch_size=4)  # its rows run on threads of their own
+batches = small.iterate("train")
+skip(batches, 10_000)
+before = resident()
+skip(batches, 100_000)
+found["megabytes over steps"] = resident() - before
+del batches
+
+dataset = large.make_input_fn("train")()
+for step in range(54):
+    if step == 4:
+        before, idle = allocated(), threads()
+    skip(large.iterate("train", start_step=step) if step % 2 else dataset, 2)
+eventually(lambda: threads() <= idle)  # with no help from the collector
+found["megabytes over iterators"] = allocated() - before
+
+try:
+    for step, _ in enumerate(large.iterate("train")):
+        if step == 3:
+            found["threads while running"] = threads() - idle
+            threading.Thread(target=os.kill, args=(os.getpid(), signal.SIGINT)).start()
+except KeyboardInterrupt:
+    eventually(lambda: threads() <= idle)
+
+kept = large.iterate("train")  # a live iterator must not keep the process from ending
+next(kept)
+print(json.dumps(found))
