@@ -6,12 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from ginfeed.registry.annotations import VISIBLE
 from ginfeed.registry.catalog import Entry
 from ginfeed.registry.context import Context
 from ginfeed.registry.deferred import Deferred
 from ginfeed.registry.errors import ConfigError, DataError
 from ginfeed.registry.fields import Example, Kind
+from ginfeed.registry.geometry import xy
 from ginfeed.registry.kernels import masks
+from ginfeed.registry.kernels.resample import Extent, extent_of
 from ginfeed.registry.labels import encodings
 from ginfeed.registry.step import Step
 
@@ -33,14 +36,16 @@ def settle(fields: Sequence[str]) -> Step:
         if kind == "mask":
             return masks.as_ids(value)
         if kind == "keypoints" and value.shape[-1] == 2:
-            value = tf.concat([value, tf.ones_like(value[..., :1]) * 2], -1)  # COCO's mark for visible
+            value = tf.concat([value, tf.ones_like(value[..., :1]) * VISIBLE], -1)
+        if name == "boxes_crowd":
+            return tf.cast(value, tf.bool)
         is_label = kind == "label" or name.endswith("_label")
         if is_label and value.dtype.is_integer:
             return tf.saturate_cast(value, tf.int32)
         return tf.cast(value, tf.float32) if kind in ("label", "boxes", "keypoints") else value
 
     def step(example: Example, ctx: Context) -> Example:
-        optional = ("label", "mask") if ctx.training else ("label", "mask", "boxes", "per_box")
+        optional = ("label", "mask") if ctx.training else ("label", "mask", "boxes", "per_box", "keypoints")
         if missing := [name for name in fields if name not in example and ctx.kind(name) not in optional]:
             raise DataError(
                 f"The data has no field '{missing[0]}'; it gave {', '.join(example) or 'none'}. "
@@ -58,11 +63,12 @@ def check_sizes() -> Step:
 
     def step(example: Example, ctx: Context) -> Example:
         pictures = [name for name in ctx.fields(example, "image", "mask") if _is_decoded(example[name])]
-        sizes = {name: ctx.size({name: example[name]}) for name in pictures}
+        sizes = {name: _extent(example[name]) for name in pictures}
         if "annotated_size" in example:
             sizes["annotation"] = tuple(tf.unstack(example["annotated_size"]))
         for (first, expected), (name, found) in itertools.pairwise(sizes.items()):
             message = f"its {first} is {{}} by {{}} pixels, but its {name} is {{}} by {{}}. Give them one size."
+            message += " If one is the other turned, change decode.image.exif." * (name == "annotation")
             if all(isinstance(side, int) for side in (*expected, *found)):
                 if expected != found:
                     raise DataError(f"In each example, {message.format(*expected, *found)}")
@@ -72,6 +78,12 @@ def check_sizes() -> Step:
         return {name: value for name, value in example.items() if name != "annotated_size"}
 
     return _step("compare sizes", step, lazy=True)
+
+
+def _extent(picture: Any) -> Extent:
+    if isinstance(picture, Deferred):
+        return picture.extent
+    return extent_of(picture[..., None] if picture.shape.rank == 2 else picture)
 
 
 def _is_decoded(picture: Any) -> bool:
@@ -91,6 +103,11 @@ def pad_boxes(most: int) -> Step:
         ctx.require(count <= most, f"it has {{}} boxes, and MAX_BOXES is {most}. Raise it.", count)
         message = "a box ends before it starts: {}. Boxes are x0, y0, x1, y1 in pixels, not x, y, width, height."
         ctx.require(~valid[:, None] | (boxes[:, 2:] >= boxes[:, :2]), message, boxes)
+        if ctx.fields(example, "image"):
+            extent = xy(ctx.size(example))
+            is_near = (boxes[:, :2] <= extent) & (boxes[:, 2:] >= 0)
+            message = "a box lies wholly outside its picture, whose width and height are {}: {}. Mend or remove it."
+            ctx.require(~valid[:, None] | is_near, message, extent, boxes)
         for name in ctx.fields(example, "keypoints", "per_box"):
             rows = tf.shape(example[name])[0]
             ctx.require(rows == tf.size(valid), f"it has {{}} boxes, but {{}} rows of '{name}'.", tf.size(valid), rows)

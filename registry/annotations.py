@@ -8,6 +8,8 @@ from ginfeed.registry.errors import ConfigError
 from ginfeed.registry.geometry import Affine, Flip, Geometry, extent_after, xy
 from ginfeed.registry.kernels.resample import Extent
 
+VISIBLE = 2  # COCO's mark for a keypoint; 0 is for none, and 1 for a hidden one
+
 
 def move_boxes(boxes: tf.Tensor, move: Geometry, extent: Extent) -> tf.Tensor:
     """The upright boxes around the moved corners, clipped to the picture."""

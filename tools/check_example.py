@@ -82,6 +82,8 @@ class Inspector:
         walk.transform(feed.config)
         if "label" in walk.example and walk.example["label"].dtype != tf.string:
             found["label"] = walk.example["label"]
+        elif "boxes_label" in walk.example and walk.example["boxes_label"].dtype.is_integer:
+            found["label"] = tf.where(walk.example["boxes_valid"], walk.example["boxes_label"], -1)
         if "mask" in walk.example:
             found["mask"] = tf.unique(tf.reshape(walk.example["mask"], [-1])).y
         return {**found, "decoded": decoded, "holds": tf.reduce_all([True, *walk.conditions])}

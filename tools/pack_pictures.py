@@ -8,6 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 from ginfeed.config import Config
+from ginfeed.registry.annotations import VISIBLE
 from ginfeed.registry.errors import DataError
 from ginfeed.registry.fields import Example, kind_by_name
 from ginfeed.registry.kernels import image_files, raw_pixels
@@ -35,13 +36,17 @@ class Repacker:
         if not images:
             return repacked
         size = images.get("image", next(iter(images.values()))).size
+        if (stated := tuple(np.asarray(repacked.pop("annotated_size", size[::-1])).tolist())) != size[::-1]:
+            raise DataError(f"its image has the height and width {size[::-1]}, but its annotation has {stated}.")
         for name in (name for name in example if kind_by_name(name) == "mask"):
             own = images[partner].size if (partner := name.removesuffix("mask") + "image") in images else size
             repacked[name] = _mask(name, example[name], own, self._shrunk(own))
         x, y = np.divide(self._shrunk(size), size)
+        if "keypoints" in example and (points := example["keypoints"]).shape[-1] == 2:
+            repacked["keypoints"] = np.concatenate([points, np.full_like(points[..., :1], VISIBLE)], -1)
         for name, factors in {"boxes": [x, y, x, y], "keypoints": [x, y, 1]}.items():
             if name in example:
-                repacked[name] = (example[name] * factors).astype(np.float32)
+                repacked[name] = (repacked[name] * factors).astype(np.float32)
         return repacked
 
     def _pixels(self, value: bytes | np.ndarray) -> Image.Image:

@@ -14,7 +14,7 @@ from ginfeed.bad_records import plain_message
 from ginfeed.registry.errors import ConfigError, DataError
 from ginfeed.registry.fields import Example, kind_by_name
 from ginfeed.registry.sources import manifest, record_cache, record_files
-from ginfeed.registry.sources.record_fields import LABELS
+from ginfeed.registry.sources.record_fields import LABELS, WITHHELD_BOXES
 from ginfeed.registry.sources.tfrecord import DEFAULT_KEYS
 from ginfeed.tools import reading
 
@@ -41,7 +41,8 @@ def pack(pipe: Pipeline, splits: Sequence[str], out: str, repack: Repack, shard_
                 shards[name].append(f"{_file_name(name)}-{number:05}-of-{len(paths):05}.tfrecord")
                 tf.io.gfile.rename(path, f"{folder}/{shards[name][-1]}")
         names = None if source.class_names is None else list(source.class_names)
-        manifest.Manifest(True, shards, {}, names, source.num_classes, max(widths, default=None)).write(folder)
+        points = next((packer.num_keypoints for packer in packers.values() if packer.num_keypoints), None)
+        manifest.Manifest(True, shards, {}, names, source.num_classes, max(widths, default=None), points).write(folder)
     except tf.errors.OpError as error:
         raise DataError(f"Cannot write to {out}: {plain_message(error)}. Check its permissions and room.") from None
 
@@ -63,13 +64,15 @@ class _Packer:
         _refuse_unstorable(self._specs, split.kinds)
         label = self._specs.get("label")
         self.max_labels = label.shape[0] if label is not None and label.shape.rank else None
+        self.num_keypoints = self._specs["keypoints"].shape[-2] if "keypoints" in self._specs else None
+        self._marks = {WITHHELD_BOXES: 1} if "boxes" in pipe._config.fields and "boxes" not in self._specs else {}
 
     def records(self) -> Iterator[bytes]:
         return (record for _, record in reading.in_parallel(self._record, self.selection, "Packing"))
 
     def _record(self, index: int) -> bytes:
         try:
-            return _serialised(self._repack(self._fetch(index)))
+            return _serialised(self._repack(self._fetch(index)) | self._marks)
         except (DataError, tf.errors.OpError) as error:
             finding = f"{self.selection.split.describe(index)}: {plain_message(error)}"
         if self._on_error == "raise":
@@ -77,7 +80,7 @@ class _Packer:
                 f"{finding}\nMend it, or pass --gin_param=\"ON_ERROR = 'mask'\" to keep it as a bad record."
             )
         _log.warning("Packing a bad record with an empty image, so that no other moves. %s", finding)
-        return _serialised({name: _blank(name, spec) for name, spec in self._specs.items()})
+        return _serialised({name: _blank(name, spec) for name, spec in self._specs.items()} | self._marks)
 
 
 def _refuse_unstorable(specs: Mapping[str, tf.TensorSpec], kinds: Mapping[str, str]) -> None:
@@ -103,7 +106,7 @@ def _blank(name: str, spec: tf.TensorSpec) -> bytes | np.ndarray:
 
 def _serialised(example: Example) -> bytes:
     example, record = {"label": _UNLABELLED, **example}, tf.train.Example()
-    real_boxes = example.pop("boxes_valid", slice(None))
+    real_boxes = example.pop("boxes_valid").astype(bool) if "boxes_valid" in example else slice(None)
     for name, value in example.items():
         values = np.array(value, object if isinstance(value, bytes) else None)
         if name in ("boxes", "keypoints") or name.startswith("boxes_"):
@@ -112,7 +115,9 @@ def _serialised(example: Example) -> bytes:
             values = values[values != -1]
         kind = {"O": "bytes_list", "f": "float_list"}.get(values.dtype.kind, "int64_list")
         listed = (values.astype(np.int64) if kind == "int64_list" else values).ravel().tolist()
-        getattr(record.features.feature[DEFAULT_KEYS.get(name, name)], kind).value.extend(listed)
+        stored = getattr(record.features.feature[DEFAULT_KEYS.get(name, name)], kind)
+        stored.SetInParent()  # so that an empty list has a type too
+        stored.value.extend(listed)
     if (size := record.ByteSize()) > record_cache.MAX_RECORD_BYTES:
         raise DataError(f"it takes {size:,} bytes, and the limit is {record_cache.MAX_RECORD_BYTES:,}. Set --max_side.")
     return record.SerializeToString(deterministic=True)

@@ -14,6 +14,7 @@ import tensorflow as tf
 from ginfeed.registry.catalog import source
 from ginfeed.registry.errors import ConfigError, DataError, suggest
 from ginfeed.registry.source import Source
+from ginfeed.registry.sources import coco_layout
 from ginfeed.registry.sources import folder_listing as listing
 from ginfeed.registry.sources.folder_files import FileSplit, Paths
 
@@ -23,7 +24,7 @@ _log = logging.getLogger("ginfeed")
 
 
 def _holds_pictures(path: str) -> bool:
-    if not tf.io.gfile.isdir(path):
+    if not tf.io.gfile.isdir(path) or coco_layout.is_coco_folder(path):
         return False
     folders = (names for _, names in listing.pictures_under(path, ""))
     return any(listing.PICTURE.fullmatch(name) for names in folders for name in names)

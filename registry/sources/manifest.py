@@ -24,6 +24,7 @@ class Manifest:
     class_names: Sequence[str] | None = None
     num_classes: int | None = None
     max_labels: int | None = None
+    num_keypoints: int | None = None
 
     def write(self, folder: str) -> None:
         draft = f"{folder}/.{FILE_NAME}.{uuid.uuid4().hex}"
@@ -79,4 +80,5 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "class_names": _is_names,
     "num_classes": _is_count,
     "max_labels": _is_count,
+    "num_keypoints": _is_count,
 }

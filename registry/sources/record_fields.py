@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import tensorflow as tf
@@ -14,7 +15,11 @@ Parse = Callable[[tf.Tensor], Example]
 
 LABELS = ("label", "shuffled_label")
 
+WITHHELD_BOXES = "boxes/withheld"  # a key with which `ginfeed pack` marks a test set that has no annotations
+
+_OF_BOXES = ("boxes", "boxes_label", "keypoints")
 _DTYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
+_BOX_KINDS = ("boxes", "keypoints", "per_box")
 _MOST_KEYS_LISTED = 60
 _log = logging.getLogger("ginfeed")
 
@@ -26,6 +31,7 @@ class Choice:
     source: str
     features: Features
     max_labels: int | None
+    num_keypoints: int | None = None
 
     def key(self, field: str, usual: Sequence[str], present: Collection[str]) -> str | None:
         """The bound key, or else the first usual one that is present. It may be absent."""
@@ -38,12 +44,14 @@ class Choice:
     ) -> dict[str, str]:
         """The key of each field that there is. Only a mask may be absent without the user saying so."""
         chosen = {}
-        for field in fields:
+        # A crowd's box is no object, so its mark comes unasked.
+        marks_crowds = "boxes" in fields and self.key("boxes_crowd", usual.get("boxes_crowd", ()), present) in present
+        for field in [*fields, *(["boxes_crowd"] if marks_crowds else [])]:
             if (key := self.key(field, usual.get(field, ()), present)) is None:
                 continue
             if key in present:
                 chosen[field] = key
-            elif kind_by_name(field) != "mask":
+            elif kind_by_name(field) != "mask" and not (field in _OF_BOXES and WITHHELD_BOXES in present):
                 listed = ", ".join(sorted(present)[:_MOST_KEYS_LISTED]) or "none"
                 unlabelled = " If the data has no labels, map it to None, or leave it out of Pipeline.fields."
                 raise DataError(
@@ -79,9 +87,12 @@ def checked(value: tf.Tensor, holds: tf.Tensor, *message: str | tf.Tensor) -> tf
 def example_parser(choice: Choice, keys: Mapping[str, str], first: tf.train.Example, where: str) -> Parse:
     """Parses records that are laid out like `first`."""
     dtypes, lengths = {}, {}
+    row_shapes = {field: _row_shape(field, choice) for field in keys if kind_by_name(field) in _BOX_KINDS}
     for field, key in keys.items():
         feature = first.features.feature[key]
         is_picture, kind = kind_by_name(field) in ("image", "mask"), feature.WhichOneof("kind")
+        if field in row_shapes and kind is None:
+            kind = "float_list" if row_shapes[field] else "int64_list"
         needed = "bytes_list" if is_picture else "int64_list" if field in LABELS else kind or "bytes_list"
         if kind not in (needed, None):
             what = "an encoded image file" if is_picture else "integers"
@@ -101,6 +112,11 @@ def example_parser(choice: Choice, keys: Mapping[str, str], first: tf.train.Exam
                 example[field] = choice.labels(
                     checked(values, is_there, f"the record has no label under '{key}'."), key
                 )
+            elif field in row_shapes:
+                width = math.prod(row_shapes[field])
+                fault = f" values under '{key}', and '{field}' needs {width} for each box."
+                values = checked(values, count % width == 0, "the record has ", count, fault)
+                example[field] = tf.reshape(values, [-1, *row_shapes[field]])
             else:
                 fault = f" values under '{key}', and '{field}' needs {length}."
                 values = checked(values, count == length, "the record has ", count, fault)
@@ -108,6 +124,17 @@ def example_parser(choice: Choice, keys: Mapping[str, str], first: tf.train.Exam
         return example
 
     return parse
+
+
+def _row_shape(field: str, choice: Choice) -> list[int]:
+    """What a field holds for each box. Records store it as one flat list."""
+    if field != "keypoints":
+        return [4] if field == "boxes" else []
+    if choice.num_keypoints is None:
+        raise DataError(
+            f"The records do not say how many keypoints a box has. Bind source.{choice.source}.num_keypoints."
+        )
+    return [choice.num_keypoints, 3]
 
 
 def _has_key(record: tf.Tensor, key: str, count: tf.Tensor) -> tf.Tensor:

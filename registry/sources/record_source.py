@@ -81,9 +81,8 @@ class RecordSource(Source):
     def identity(self) -> str:
         digests = [(split, self._records(split).digest) for split in sorted(self._shards)]
         choice = self._choice
-        return repr(
-            (digests, sorted(choice.features.items()), choice.max_labels, self._class_names, self._stated_classes)
-        )
+        facts = digests, sorted(choice.features.items()), choice.max_labels, self._class_names, self._stated_classes
+        return repr((*facts, choice.num_keypoints) if choice.num_keypoints else facts)
 
     def _keys_in(self, first: tf.train.Example) -> Collection[str]:
         return set(first.features.feature)

@@ -31,9 +31,7 @@ def shapes(
     With a `panoptic_divisor`, the shape's id in masks is its class times that, plus 1.
     """
     if location:
-        raise ConfigError(
-            f"'shapes:' takes no location, so drop '{location}'. Its size is source.shapes.size."
-        )
+        raise ConfigError(f"'shapes:' takes no location, so drop '{location}'. Its size is source.shapes.size.")
     return _Shapes(size, train_examples, eval_examples, panoptic_divisor)
 
 
@@ -85,9 +83,7 @@ class _Drawn(Split):
         label = tf.cast(number % len(_CLASSES), tf.int32)
         radius = draws.integer("radius", size // 5, size // 3 + 1)
         x, y = tf.unstack(draws.integer("centre", radius + 2, size - radius - 2, [2]))
-        ink, left, right = (
-            draws.integer(n, low, low + 96, [3]) for n, low in (("ink", 160), ("l", 0), ("r", 0))
-        )
+        ink, left, right = (draws.integer(n, low, low + 96, [3]) for n, low in (("ink", 160), ("l", 0), ("r", 0)))
         places = tf.range(size)
         ground = left + (right - left) * places[:, None] // size
 
@@ -115,6 +111,4 @@ def _inside(label: tf.Tensor, x: tf.Tensor, y: tf.Tensor, radius: tf.Tensor) -> 
     circle = x * x + y * y <= radius * radius
     triangle = 2 * tf.abs(x) <= y + radius
     cross = 3 * tf.minimum(tf.abs(x), tf.abs(y)) <= radius
-    return square & (
-        ((label == 1) & circle) | (label == 2) | ((label == 3) & triangle) | ((label == 4) & cross)
-    )
+    return square & (((label == 1) & circle) | (label == 2) | ((label == 3) & triangle) | ((label == 4) & cross))

@@ -10,6 +10,7 @@ import tensorflow as tf
 from ginfeed.registry.catalog import source
 from ginfeed.registry.errors import DataError
 from ginfeed.registry.fields import Example, kind_by_name
+from ginfeed.registry.kernels import image_files
 from ginfeed.registry.parameters import Count
 from ginfeed.registry.source import Source
 from ginfeed.registry.sources import record_copies, record_files
@@ -42,8 +43,12 @@ class TfdsSource(RecordSource):
             "label": ["label", *([] if is_segmented else supervised[1:2])],
             "mask": [key for key in [*_MASKS, supervised[1]] if key in pictures and key != supervised[0]],
             "file_name": ["file_name", "image/filename", "filename"],
+            "boxes": ["objects/bbox", "faces/bbox"],
+            "boxes_label": ["objects/label"],
+            "boxes_crowd": ["objects/is_crowd"],
         }
-        label = self._features.get(choice.key("label", usual["label"], self._features) or "")
+        labelled = (choice.key(field, usual[field], self._features) for field in ("label", "boxes_label"))
+        label = next((self._features[key] for key in labelled if key in self._features), None)
         label = label.feature if isinstance(label, library.features.Sequence) else label
         names = label.names if isinstance(label, library.features.ClassLabel) and label.num_classes else None
         folder = record_files.absolute(str(builder.data_dir))
@@ -89,14 +94,29 @@ class TfdsSource(RecordSource):
         # A connector of the wanted features alone, so that no other is parsed or decoded.
         wanted = library.features.FeaturesDict({key: self._features[key] for key in keys.values()})
 
+        boxes = self._features.get(keys.get("boxes", ""))
+        is_listed = isinstance(boxes, library.features.Sequence)
+        has_shares = isinstance(
+            boxes.feature if boxes is not None and is_listed else boxes, library.features.BBoxFeature
+        )
+
         def parse(record: tf.Tensor) -> Example:
             parsed = wanted.deserialize_example(record, decoders=skipped) if keys else {}
             example = {field: parsed[key] for field, key in keys.items()}
             for field in set(LABELS) & set(keys):
                 example[field] = self._choice.labels(tf.reshape(tf.cast(example[field], tf.int64), [-1]), keys[field])
-            return example
+            return _with_boxes_in_pixels(example) if has_shares else example
 
         return parse
+
+
+def _with_boxes_in_pixels(example: Example) -> Example:
+    """TFDS gives y0, x0, y1, x1 as shares of the stored picture."""
+    image = example["image"]
+    is_file = image.dtype == tf.string
+    size = image_files.open_image(image, dct="accurate", apply_exif=False).size if is_file else tf.shape(image)[:2]
+    boxes = tf.reshape(example["boxes"], [-1, 2, 2]) * tf.cast(size, tf.float32)
+    return {**example, "boxes": tf.reshape(boxes[..., ::-1], [-1, 4]), "annotated_size": size}
 
 
 def _leaves(feature: Any, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -35,18 +35,30 @@ def _recognizes(path: str) -> bool:
 
 
 @source("tfrecord", recognizes=_recognizes)
-def tfrecord(location: str, *, features: Features | None = None, max_labels: Count | None = None) -> Source:
+def tfrecord(
+    location: str,
+    *,
+    features: Features | None = None,
+    max_labels: Count | None = None,
+    num_keypoints: Count | None = None,
+) -> Source:
     """TFRecord shards, plain or compressed: a folder, a file, or a pattern in which `{split}` names the split.
 
     Args:
         features: The record key of each field that is not under its default key, or None to go without it.
         max_labels: For several labels a record: the length to which they are padded with -1.
+        num_keypoints: How many keypoints each box has, in records that `ginfeed pack` did not write.
     """
     folder = record_files.absolute(location)
     if packed := manifest.Manifest.read(folder):
         shards = {split: [f"{folder}/{name}" for name in names] for split, names in packed.splits.items()}
     else:
         packed, shards = manifest.Manifest(complete=True), record_files.find_splits(location, _FORMAT)
-    choice = Choice("tfrecord", {**packed.features, **(features or {})}, max_labels or packed.max_labels)
+    choice = Choice(
+        "tfrecord",
+        {**packed.features, **(features or {})},
+        max_labels or packed.max_labels,
+        num_keypoints or packed.num_keypoints,
+    )
     usual = {field: [key] for field, key in DEFAULT_KEYS.items()}
     return RecordSource(shards, choice, usual, class_names=packed.class_names, num_classes=packed.num_classes)
