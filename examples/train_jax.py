@@ -75,7 +75,7 @@ def main(_: list[str]) -> None:
             partial.replace(path)
 
     batches = pipe.iterate_jax(EVAL_SPLIT.value, sharding, training=False)
-    right, total = sum(np.asarray(count(weights, batch)) for batch in batches)
+    right, total = np.sum([count(weights, batch) for batch in batches], axis=0)
     print(f"step {step}: accuracy {right / total:.4f} on {total} examples")
 
 

@@ -77,7 +77,8 @@ def main(_: list[str]) -> None:
     print(f"traces of the training step: {train_step.experimental_get_tracing_count()}")
 
     input_fn = pipe.make_input_fn(EVAL_SPLIT.value, training=False)
-    right, total = sum(eval_step(batch).numpy() for batch in strategy.distribute_datasets_from_function(input_fn))
+    counts = [eval_step(batch) for batch in strategy.distribute_datasets_from_function(input_fn)]
+    right, total = tf.add_n(counts).numpy()
     print(f"step {optimizer.iterations.numpy()}: accuracy {right / total:.4f} on {total} examples")
 
 

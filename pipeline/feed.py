@@ -117,9 +117,10 @@ class Feed:
                         yield self.as_tuple(batch) if request.as_tuple else batch
 
         def guarded() -> Iterator[Any]:
+            failure = tf.errors.OpError  # `tf` is gone by the time that Python, on exit, closes an open iterator
             try:
                 yield from reported()
-            except tf.errors.OpError as error:
+            except failure as error:
                 raise DataError(f"A step failed on '{self.selection.name}': {plain_message(error)}") from error
 
         return guarded()

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 
+import numpy as np
 from process_support import eventually
 from tensorflow.python.eager import context
 
@@ -54,12 +55,16 @@ found["megabytes over steps"] = resident() - before
 del batches
 
 dataset = large.make_input_fn("train")()
+readings = []
 for step in range(54):
-    if step == 4:
-        before, idle = allocated(), threads()
     skip(large.iterate("train", start_step=step) if step % 2 else dataset, 2)
-eventually(lambda: threads() <= idle)  # with no help from the collector
-found["megabytes over iterators"] = allocated() - before
+    if step == 3:
+        idle = threads()
+    if step % 10 == 3:
+        eventually(lambda idle=idle: threads() <= idle)  # with no help from the collector
+        readings.append(allocated())
+# Some runs have ended 8 MB higher, and others not. A leak would show in every stretch.
+found["megabytes over ten iterators"] = float(np.median(np.diff(readings)))
 
 try:
     for step, _ in enumerate(large.iterate("train")):
