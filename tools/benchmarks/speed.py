@@ -5,13 +5,17 @@ python -m ginfeed.tools.benchmarks.speed --cifar=FOLDER --photos=FOLDER [ROW ...
 Each folder holds train/CLASS/FILE: JPEGs of 32 by 32 pixels in the first, and photos in the second.
 """
 
+import shutil
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from absl import flags
+from PIL import Image, ImageFilter
 
 import ginfeed
 from ginfeed.tools import console
@@ -21,7 +25,6 @@ _PHOTOS = flags.DEFINE_string("photos", None, "A folder of JPEG photos.", requir
 _ROUNDS = flags.DEFINE_integer("rounds", 5, "How many turns each side gets.", lower_bound=1)
 _SECONDS = flags.DEFINE_float("seconds", 4, "How long a turn lasts.")
 
-_BATCH_SIZE = 128
 _FAR_STEP = 10**9
 
 Start = Callable[[], Iterator[Any]]
@@ -30,23 +33,46 @@ Start = Callable[[], Iterator[Any]]
 def main(arguments: Sequence[str]) -> None:
     from ginfeed.tools.benchmarks import published
 
-    rows: dict[str, tuple[str, list[str], Callable[..., Any]]] = {
-        "cifar": (_CIFAR.value, ["cifar10.gin"], published.cifar),
-        "imagenet": (_PHOTOS.value, ["imagenet.gin"], published.imagenet),
-    }
-    print("Median images a second (lowest-highest), and seconds to a new iterator's first batch.")
-    print(f"{'':22}{'ginfeed':>28}{'published':>28}{'ratio':>8}{'step 0':>9}{'step 1e9':>10}")
-    for name in arguments or rows:
-        if name not in rows:
+    def row(folder: str, preset: str, reference: Callable[..., Any], augment: str) -> Any:
+        return folder, [preset, f"augment/{augment}.gin"], partial(reference, augment=augment), 128
+
+    with tempfile.TemporaryDirectory() as segmented:
+        rows = {
+            "cifar": (_CIFAR.value, ["cifar10.gin"], published.cifar, 128),
+            "cifar_randaugment": row(_CIFAR.value, "cifar10.gin", published.cifar, "randaugment"),
+            "cifar_augmix": row(_CIFAR.value, "cifar10.gin", published.cifar, "augmix"),
+            "imagenet": (_PHOTOS.value, ["imagenet.gin"], published.imagenet, 128),
+            "imagenet_randaugment": row(_PHOTOS.value, "imagenet.gin", published.imagenet, "randaugment"),
+            "deeplab": (segmented, ["deeplab.gin"], published.deeplab, 16),
+        }
+        for name in set(arguments) - rows.keys():
             raise ginfeed.ConfigError(f"There is no row '{name}'. The rows are: {', '.join(rows)}.")
-        folder, files, reference = rows[name]
-        pipe = ginfeed.load(*files, data=folder, batch_size=_BATCH_SIZE)
-        sides: list[Start] = [partial(pipe.iterate, "train"), partial(reference, folder, _BATCH_SIZE)]
-        ours, theirs = zip(*([_rate(side) for side in sides] for _ in range(_ROUNDS.value)), strict=True)
-        near, far = zip(*([_wait(pipe, step) for step in (0, _FAR_STEP)] for _ in range(_ROUNDS.value)), strict=True)
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        waits = f"{statistics.median(near):9.2f}{statistics.median(far):10.2f}"
-        print(f"{name:22}{_spread(ours):>28}{_spread(theirs):>28}{ratio:8.2f}{waits}", flush=True)
+        if "deeplab" in (arguments or rows):
+            _add_masks(Path(_PHOTOS.value), Path(segmented, "train"))
+        print("Median images a second (lowest-highest), and seconds to a new iterator's first batch.")
+        print(f"{'':22}{'ginfeed':>28}{'published':>28}{'ratio':>8}{'step 0':>9}{'step 1e9':>10}")
+        for name in arguments or rows:
+            print(f"{name:22}{_compared(*rows[name])}", flush=True)
+
+
+def _compared(folder: str, files: list[str], reference: Callable[..., Any], batch_size: int) -> str:
+    pipe, turns = ginfeed.load(*files, data=folder, batch_size=batch_size), range(_ROUNDS.value)
+    sides: list[Start] = [partial(pipe.iterate, "train"), reference(folder, batch_size).as_numpy_iterator]
+    ours, theirs = zip(*([_rate(side) for side in sides] for _ in turns), strict=True)
+    near, far = zip(*([_wait(pipe, step) for step in (0, _FAR_STEP)] for _ in turns[:3]), strict=True)
+    ratio = statistics.median(ours) / statistics.median(theirs)
+    waits = f"{statistics.median(near):9.2f}{statistics.median(far):10.2f}"
+    return f"{_spread(ours):>28}{_spread(theirs):>28}{ratio:8.2f}{waits}"
+
+
+def _add_masks(photos: Path, split: Path) -> None:
+    """Each photo's mask is its blurred brightness in eight levels, which gives regions like real ones."""
+    for kind in ("images", "masks"):
+        (split / kind).mkdir(parents=True)
+    for number, path in enumerate(sorted(photos.glob("train/*/*"))):
+        shutil.copy(path, split / f"images/{number}.jpg")
+        blurred = Image.open(path).convert("L").filter(ImageFilter.GaussianBlur(12))
+        blurred.point(lambda level: level // 32).save(split / f"masks/{number}.png")
 
 
 def _rate(start: Start) -> float:
