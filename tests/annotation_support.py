@@ -1,0 +1,46 @@
+"""Helpers for the tests of masks, boxes and keypoints."""
+
+import json
+
+import numpy as np
+from file_support import encoded, photo, write
+
+import ginfeed
+from ginfeed import data, positions
+from ginfeed.plan import Planner
+
+
+def at_once(pipe, split="train", index=0):
+    """One example through the steps in eager mode, which saves the seconds that planning and compiling take."""
+    selection = data.select(split, pipe._split(split))
+    planner = Planner(pipe._config, selection, split == "train", lambda: pipe._source.num_classes)
+    example = planner.replay(positions.place_of(pipe._config.seed, np.int64(index)), None)
+    return {name: value.numpy() for name, value in example.items()}
+
+
+def deeplab(location, *lines, preset="deeplab.gin", batch_size=1):
+    bindings = ["Pipeline.order = @order.sequential()", *lines]
+    return ginfeed.load(*preset.split(), data=location, batch_size=batch_size, bindings=bindings)
+
+
+def ids(height, width, choices=range(5), seed=0, dtype=np.uint8):
+    return np.random.RandomState(seed).choice(list(choices), (height, width)).astype(dtype)
+
+
+def coco_document():
+    """Three images of 24 by 32 pixels: with two boxes, with none, and with a crowd."""
+    boxes = [(30, 7, [1, 2, 10, 5], 0), (10, 90, [4.5, 6, 8, 12], 1), (30, 3, [20, 10, 12, 14], 0)]
+    return {
+        "images": [{"id": n, "file_name": f"é{n}.png", "height": 24, "width": 32} for n in (30, 20, 10)],
+        "annotations": [
+            {"id": 100 + n, "image_id": image, "category_id": category, "bbox": box, "iscrowd": crowd}
+            | {"keypoints": [box[0] + 1, box[1] + 2, 2, 0, 0, 0], "segmentation": [[0, 0, 1, 1, 0, 1]]}
+            for n, (image, category, box, crowd) in enumerate(boxes)
+        ],
+        "categories": [{"id": 90, "name": "eel"}, {"id": 3, "name": "cat"}, {"id": 7, "name": "dog"}],
+    }
+
+
+def write_coco(root, document=None, file="annotations/instances_val2017.json", images="val2017"):
+    pictures = {f"{images}/é{n}.png": encoded(photo(seed=n)) for n in (10, 20, 30)}
+    return write(root, {**pictures, file: json.dumps(document or coco_document(), ensure_ascii=False).encode()})
