@@ -14,6 +14,11 @@ def extent_of(pixels: tf.Tensor) -> Extent:
 
 
 def pad(pixels: tf.Tensor, corner: Extent, canvas: Extent, fill: float) -> tf.Tensor:
+    if any(map(tf.is_tensor, corner)) and not any(map(tf.is_tensor, (*canvas, *extent_of(pixels)))):
+        # Drawn margins would not compile, but a drawn window of fixed margins does.
+        down, across = (whole - side for whole, side in zip(canvas, extent_of(pixels), strict=True))
+        padded = pad(pixels, (down, across), (canvas[0] + down, canvas[1] + across), fill)
+        return tf.slice(padded, [down - corner[0], across - corner[1], 0], [*canvas, pixels.shape[2]])
     margins = [
         [start, whole - side - start] for start, whole, side in zip(corner, canvas, extent_of(pixels), strict=True)
     ]

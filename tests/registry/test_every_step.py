@@ -12,7 +12,8 @@ from support import assert_same, noise
 
 TWO = "[@augment.invert(), @augment.posterize()]"
 REQUIRED = {
-    **{name: {"size": 10} for name in ("resize", "resize_to_cover", "crop_or_pad", "keep_resized")},
+    **{name: {"size": 10} for name in ("resize", "resize_to_cover", "crop_or_pad")},
+    "keep_resized": {"size": 16},
     **{name: {"steps": TWO} for name in ("maybe", "one_of", "random_order")},
     "augmix": {"op": "@augment.solarize_add()"},
     "gaussian_blur": {"radius": 2},

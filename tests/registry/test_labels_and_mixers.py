@@ -158,7 +158,7 @@ def test_a_bad_record_never_mixes_into_its_partner():
         (["mix/mixup.gin"], "mixup.alpha = -1", "above 0"),
         (["augment/randaugment.gin"], "randaugment.magnitude = 11", "from 0 to 10"),
         (["augment/randaugment.gin"], "randaugment.exclude = ['rotat']", "Did you mean 'rotate'"),
-        (["augment/autoaugment.gin"], "autoaugment.policy = 'v1'", "Did you mean 'v0'"),
+        (["augment/autoaugment.gin"], "autoaugment.policy = 'cifar10'", "Did you mean 'reduced_cifar10'"),
         (["augment/random_erasing.gin"], "random_erasing.min_area = 0.5", "must not be above"),
         ([], "AUGMENT = @augment.jitter_hue()", "needs pixels in 0..1.*augment.rescale"),
         ([], "AUGMENT = @augment.rotate()\nrotate.degrees = (5, -5)", "lowest and then the highest"),
