@@ -88,7 +88,7 @@ def _boxes(
     if corners.size and corners.max() <= 1 and (corners % 1).any():
         raise DataError(f"{file}: every 'bbox' lies within 0..1. COCO's are in pixels: multiply them by the size.")
     corners[:, 2:] += corners[:, :2]
-    fields = {"boxes": corners.astype(np.float32), "boxes_label": np.array(labels, np.int64)}
+    fields: dict[str, np.ndarray] = {"boxes": corners.astype(np.float32), "boxes_label": np.array(labels, np.int64)}
     fields["boxes_crowd"] = np.array(crowds, bool)
     return np.array(owners, np.int64), fields | ({"keypoints": points.reshape(len(entries), -1, 3)} if length else {})
 

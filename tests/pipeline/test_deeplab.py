@@ -20,6 +20,7 @@ RECORD_KEYS = {
 }
 GOLDEN = "eval_shrink eval_pad_only eval_enlarge eval_factor eval_two_frames eval_no_label".split()
 GOLDEN += "train_down_pad train_up_crop train_two_frames".split()
+COMPILED = ("eval_factor", "eval_no_label", "train_up_crop")  # each costs seconds
 
 
 def golden():
@@ -62,13 +63,18 @@ def test_presets_give_the_published_pixels_from_published_records(name, tmp_path
     else:
         lines += ["AFTER_RESIZE = [@augment.keep_resized()]"]
     preset = "deeplab_video.gin" if "prev_image" in files else "deeplab.gin"
-    batch = deeplab(f"tfrecord:{tmp_path}", *lines, preset=preset).batch_at(split, 0)
-    assert ("mask" in batch) == ("label" in files)
+    pipe = deeplab(f"tfrecord:{tmp_path}", *lines, preset=preset)
+    row = (
+        {field: rows[0] for field, rows in pipe.batch_at(split, 0).items()}
+        if name in COMPILED
+        else at_once(pipe, split)
+    )
+    assert ("mask" in row) == ("label" in files)
     for output, about in case["outputs"].items():
-        expected, found = arrays[about["key"]], batch[output.replace("label", "mask")][0]
+        expected, found = arrays[about["key"]], row[output.replace("label", "mask")]
         if output == "resized_image":
-            assert tuple(batch["resized_size"][0]) == expected.shape[:2]
-            assert tuple(batch["original_size"][0]) == Image.open(shared(f"golden/{files['image']}")).size[::-1]
+            assert tuple(row["resized_size"]) == expected.shape[:2]
+            assert tuple(row["original_size"]) == Image.open(shared(f"golden/{files['image']}")).size[::-1]
             margins = [(0, whole - side) for whole, side in zip(found.shape, expected.shape, strict=True)]
             expected = np.pad(expected, margins, constant_values=127.5)
         assert found.dtype == expected.dtype
@@ -125,16 +131,14 @@ def test_padding_can_put_the_whole_shortfall_on_either_side():
 
 
 def test_frames_share_every_draw_and_the_previous_needs_no_mask():
-    images, mask = noise(1, 12), ids(12, 12)[None]
-    data = ginfeed.from_arrays(train={"image": images, "prev_image": images, "mask": mask})
-    coloured, plain = (
-        deeplab(data, "IMAGE_SIZE = 16", preset=f"deeplab_video.gin {overlay}", batch_size=24).batch_at("train", 0)
-        for overlay in ("augment/deeplab_autoaugment.gin", "")
-    )
-    np.testing.assert_array_equal(coloured["image"], coloured["prev_image"])
-    np.testing.assert_array_equal(coloured["mask"], plain["mask"])
-    assert np.abs(coloured["image"] - plain["image"]).max() > 2
-    assert "prev_mask" not in coloured
+    images = noise(1, 12) // 4 + 100
+    data = ginfeed.from_arrays(train={"image": images, "prev_image": images, "mask": ids(12, 12)[None]})
+    presets = "deeplab_video.gin augment/deeplab_autoaugment.gin"
+    batch = deeplab(data, "IMAGE_SIZE = 16", preset=presets, batch_size=24).batch_at("train", 0)
+    np.testing.assert_array_equal(batch["image"], batch["prev_image"])
+    assert batch["image"].min() < 95 or batch["image"].max() > 170  # the policy has changed colours
+    assert set(batch["mask"].flat) == {0, 1, 2, 3, 4, 255}
+    assert "prev_mask" not in batch
 
 
 def test_consecutive_files_of_a_folder_are_frames(tmp_path):

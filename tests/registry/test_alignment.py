@@ -5,7 +5,7 @@ import pytest
 import scipy.ndimage
 from annotation_support import at_once
 from file_support import encoded
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import ginfeed
@@ -84,7 +84,6 @@ def assert_aligned(row, names):
         assert len(seen) < 2 or seen[0, 0] < seen[1, 0]  # after a mirroring too
 
 
-@settings(max_examples=60)
 @given(st.lists(st.sampled_from(sorted(STEPS)), min_size=1, max_size=4), st.integers(0, 2**31))
 def test_any_chain_of_steps_keeps_all_fields_aligned(names, seed):
     assert_aligned(at_once(chained(names, seed)), names)
