@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 DATA ?= shapes:
+# A command to run pytest under, such as one that cuts it off from the network.
+ISOLATE ?=
 # Passed through the environment, so that the shell never reads a path as code.
 export DEMO_DATA = $(value DATA)
 
@@ -15,7 +17,7 @@ test: $(VENV)/installed-test
 	@# mypy cannot follow the folders' mapping to one package, so it gets a copy laid out as installed.
 	@rm -rf build/typed && mkdir -p build/typed && cp -R pipeline build/typed/ginfeed && cp -R registry tools build/typed/ginfeed
 	$(VENV)/bin/mypy build/typed/ginfeed
-	$(VENV)/bin/pytest -n 2 --dist worksteal
+	$(ISOLATE) $(VENV)/bin/pytest -n 2 --dist worksteal
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
