@@ -134,7 +134,8 @@ class Pipeline:
 
     def info(self, split: str, *, training: bool | None = None) -> Info:
         feed = self._feed(split, training)
-        count, names = self._num_classes, self._source.class_names
+        ledger = feed.plan.ledger
+        count, names = ledger.num_classes, None if ledger.declared_classes else self._source.class_names
         class_names = tuple(names) if names is not None and len(names) == count else None
         return Info(len(feed.selection), feed.steps_per_epoch, count, class_names, feed.element_spec)
 

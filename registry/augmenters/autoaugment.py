@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import tensorflow as tf
 
@@ -40,7 +40,9 @@ def autoaugment(
     named = isinstance(policy, str) and json.loads(Path(__file__).with_name("policies.json").read_bytes())[policy]
     if not (length := max(map(len, sub_policies := named or policy), default=0)):
         raise ConfigError("its policy is empty. Give a name, or a list such as [[('rotate', 0.5, 9)]].")
-    rows = [[*sub_policy, *[("identity", 0, 0)] * (length - len(sub_policy))] for sub_policy in sub_policies]
+    rows: list[list[Any]] = [
+        [*sub_policy, *[("identity", 0, 0)] * (length - len(sub_policy))] for sub_policy in sub_policies
+    ]
     ops = list(dict.fromkeys(["identity", *(op for row in rows for op, _, _ in row)]))
     table = tf.constant([[(ops.index(op), *numbers) for op, *numbers in row] for row in rows], tf.float32)
     pool = Pool(ops, *reaches(ctx.size(example), translate_const, cutout_const, (250, 100)), fill, solarize_wraps)

@@ -52,8 +52,8 @@ def blur(image: tf.Tensor, sigma: Any, radius: int) -> tf.Tensor:
     # Sums of shifted flat rows vectorise; a depthwise convolution over three channels does not.
     rows = tf.pad(tf.reshape(image, [height, -1]), [[radius, radius], [channels * radius] * 2])
     length, taps = width * channels, list(enumerate(tf.unstack(weights)))
-    rows = sum(weight * rows[:, channels * tap : channels * tap + length] for tap, weight in taps)
-    rows = sum(weight * rows[tap : tap + height] for tap, weight in taps)
+    rows = tf.add_n([weight * rows[:, channels * tap : channels * tap + length] for tap, weight in taps])
+    rows = tf.add_n([weight * rows[tap : tap + height] for tap, weight in taps])
     return tf.reshape(rows, [height, width, channels])
 
 

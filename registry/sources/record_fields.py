@@ -79,8 +79,11 @@ class Choice:
 
 def checked(value: tf.Tensor, holds: tf.Tensor, *message: str | tf.Tensor) -> tf.Tensor:
     """`value`, unless the record is a bad one."""
-    text = tf.strings.join([part if isinstance(part, str) else tf.as_string(part) for part in message])
-    with tf.control_dependencies([tf.debugging.Assert(holds, [text])]):
+    # A bad record is run again eagerly for its message, so the stream need not put one together for every record.
+    parts = [
+        p if isinstance(p, str) else str(int(p)) if tf.executing_eagerly() else "another number of" for p in message
+    ]
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=["".join(parts)])]):
         return tf.identity(value)
 
 
