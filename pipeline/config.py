@@ -30,7 +30,7 @@ _SETTINGS: dict[str, tuple[Any, Any]] = {
     "CACHE": (bool, False),
     "EXTRA_FIELDS": (Sequence[str], []),
 }
-_SLOTS = ("AUGMENT", "AFTER_NORMALIZE", "MIX")
+_SLOTS = ("AUGMENT", "AFTER_NORMALIZE", "MIX", "BEFORE_CROP")
 # Pipeline's lists of steps, and the families that each takes.
 _PHASES = {
     "decode": ("decode",),
@@ -148,6 +148,7 @@ def _refuse_rival_overlays(bindings: Sequence[Binding]) -> None:
         if not filling(winner):
             continue
         rivals = [b for b in bindings if b.key == slot and winner.files[-1] not in b.files]
+        rivals = [b for b in rivals if not any(by.files and by.files[-1] in b.files[:-1] for by in rivals)]
         if losers := [b for b in rivals if any(item not in filling(winner) for item in filling(b))]:
             items = [item for binding in (*losers, winner) for item in filling(binding)]
             raise ConfigError(

@@ -62,7 +62,9 @@ class Feed:
         return keras_adapter.tuple_maker(self.element_spec, self.config.ignore_label)
 
     def kind(self, field: str) -> Kind:
-        return "mask" if field in self.plan.fills else self.selection.split.kinds.get(field) or kind_by_name(field)
+        """A picture that warps leave alone is still a picture here."""
+        kind = self.plan.ledger.kind(field)
+        return kind_by_name(field) if kind == "other" else kind
 
     def check(self, given: Options) -> None:
         """Raises now what would otherwise come from inside a trainer's loop."""

@@ -178,13 +178,15 @@ def _flatten(mapping: Any, prefix: str) -> Iterator[Binding]:
 
 
 def literal(value: Any, where: str) -> Any:
-    """A Python value as the parser would have given it. The text `@name()` stands for a step."""
+    """A Python value as the parser would have given it. `@name()` stands for a step, and `%NAME` for a macro."""
     if isinstance(value, np.generic | np.ndarray):
         return literal(value.tolist(), where)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, str) and (step := re.fullmatch(r"@([\w./]+)\(\)", value)):
         return Reference(step[1], where)
+    if isinstance(value, str) and (macro := re.fullmatch(r"%([A-Za-z_][\w./]*)", value)):
+        return Macro(macro[1], where)
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(literal(item, where) for item in value)
     if isinstance(value, Mapping | ml_collections.ConfigDict):

@@ -162,7 +162,11 @@ def check_labels(one_hot: bool) -> Step:
             elif label.dtype.is_integer and ctx.knows_classes:
                 encodings.require_in_range(label, ctx, padded=label.shape.rank > 0)
         if "boxes_label" in example and example["boxes_label"].dtype.is_integer and ctx.knows_classes:
-            encodings.require_in_range(example["boxes_label"], ctx)
+            lowest, highest = tf.reduce_min(example["boxes_label"]), tf.reduce_max(example["boxes_label"])
+            message = (
+                f"a box's label {{}} is outside the {ctx.num_classes} classes, which count from 0. Check NUM_CLASSES."
+            )
+            ctx.require((lowest >= 0) & (highest < ctx.num_classes), message, tf.where(lowest < 0, lowest, highest))
         return example
 
     return _step("one-hot labels for Pipeline.mix" if one_hot else "check labels", step)
@@ -177,8 +181,9 @@ def cast(dtype: str) -> Step:
     def step(example: Example, ctx: Context) -> Example:
         if dtype == "uint8" and ctx.pixel_range != "0..255":
             raise ConfigError(
-                f"DTYPE = 'uint8' needs pixels in 0..255, and they are {ctx.pixel_range}. Bind NORMALIZE = [], "
-                "or take out the step that scales them, and normalise in the model."
+                f"DTYPE = 'uint8' needs pixels in 0..255, but {ctx._ledger.range_set_by} leaves them "
+                f"{ctx.pixel_range}. "
+                "Take that step out (in most presets, bind NORMALIZE = []), or use 'bfloat16'."
             )
         return ctx.map_images(example, convert)
 

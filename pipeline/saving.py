@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import ml_collections
+import tensorflow as tf
 
 from ginfeed.gin_files import Macro, Reference
 from ginfeed.registry.step import Step
@@ -52,9 +53,13 @@ def config_text(config: "Config") -> str:
 def config_dict(config: "Config") -> ml_collections.FrozenConfigDict:
     """Every value with its macros expanded. Slots are left out, as the lists of steps hold their content."""
     used_whole = {b.value.name: key for key, b in config.bindings.items() if b.parameter and isinstance(b.value, Macro)}
+    # A step's steps take their scope from where they are used, unless a macro resets it. So they stay as written.
+    nested = {key for key, value in config.values.items() if _holds_steps(value) and "." in key}
+    written = {key: config.bindings[key].value for key in nested if not key.startswith("Pipeline.")}
+    kept = {leaf.name for leaf in tf.nest.flatten(list(written.values())) if isinstance(leaf, Macro)}
     tree: dict[str, Any] = {}
-    for key, value in config.values.items():
-        if "." not in key and key.lower() not in (*vars(config), "extra_fields"):
+    for key, value in {**config.values, **written}.items():
+        if "." not in key and key not in kept and key.lower() not in (*vars(config), "extra_fields"):
             if key not in used_whole or used_whole[key].startswith("Pipeline.") or _holds_steps(value):
                 continue
             value = config.values[used_whole[key]]
@@ -104,7 +109,7 @@ def _frozen(value: Any) -> Any:
         return _frozen(list(value.items()))
     if isinstance(value, list | tuple):
         return tuple(map(_frozen, value))
-    return as_gin(value) if isinstance(value, Step) else value
+    return as_gin(value) if isinstance(value, Step | Reference | Macro) else value
 
 
 def _holds_steps(value: Any) -> bool:

@@ -3,11 +3,11 @@
 All of these act on rows and columns apart, so each output row and column can be traced back to the source.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from ginfeed.registry.geometry import Crop, Flip, Geometry, Pad, Resize
 from ginfeed.registry.kernels import resample
@@ -53,18 +53,22 @@ def sample(
         padded = [tf.reduce_min(tf.where(side <= _SIDES, _SIDES, _SIDES[-1])) for side in sides]
         return axes, [*starts, *sides, *padded]
 
-    interpolate = functools.partial(_nearest if is_mask else _bilinear, fill=fill)
+    def interpolate(pixels: tf.Tensor, axes: list[_Axis]) -> tf.Tensor:
+        if is_mask:
+            return _nearest(pixels, axes[0], axes[1], fill)
+        # Without a barrier XLA fuses both passes, and computes each value of the first several times.
+        is_compiled = not (is_fixed or tf.executing_eagerly())
+        return _bilinear(pixels, axes[0], axes[1], fill, _barrier if is_compiled else tf.identity)
+
     if is_fixed:
-        return interpolate(read(None), *trace_back()[0])
+        return interpolate(read(None), trace_back()[0])
     axes, (top, left, height, width, padded_height, padded_width) = _compiled(trace_back)()
     window = read(Crop(top, left, height, width))
     channels = window.shape[2]
     rows = tf.pad(
         tf.reshape(window, [height, -1]), [[0, padded_height - height], [0, (padded_width - width) * channels]]
     )
-    return _compiled(
-        lambda rows: interpolate(tf.reshape(rows, [*extent_of(rows[..., None])[:1], -1, channels]), *axes)
-    )(rows)
+    return _compiled(lambda rows: interpolate(tf.reshape(rows, [tf.shape(rows)[0], -1, channels]), axes))(rows)
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -95,18 +99,18 @@ def _nearest(mask: tf.Tensor, rows: _Axis, columns: _Axis, fill: Any) -> tf.Tens
     return tf.where((rows.is_inside[:, None] & columns.is_inside)[..., None], taken, fill)
 
 
-def _bilinear(image: tf.Tensor, rows: _Axis, columns: _Axis, fill: Any) -> tf.Tensor:
-    """Works on flat rows, as XLA vectorises badly over a last axis of three."""
+def _bilinear(image: tf.Tensor, rows: _Axis, columns: _Axis, fill: Any, computed: Callable[..., Any]) -> tf.Tensor:
+    """Across, then down. Works on flat rows, as XLA vectorises badly over a last axis of three."""
     channels = image.shape[2]
     flat = tf.reshape(image, [extent_of(image)[0], -1])
-
-    def per_value(of_columns: tf.Tensor) -> tf.Tensor:
-        return tf.repeat(of_columns, channels)
-
-    above, below = (tf.cast(tf.gather(flat, places), tf.float32) for places in (rows.first, rows.second))
-    between = above + (below - above) * rows.weight[:, None]
     values = (tf.reshape(places[:, None] * channels + tf.range(channels), [-1]) for places in columns[:2])
-    left, right = (tf.gather(between, places, axis=1) for places in values)
-    blended = left + (right - left) * per_value(columns.weight)
-    blended = tf.where(rows.is_inside[:, None] & per_value(columns.is_inside), blended, float(fill))
+    left, right = (tf.cast(tf.gather(flat, computed(places), axis=1), tf.float32) for places in values)
+    weight, is_inside = (computed(tf.repeat(of_columns, channels)) for of_columns in columns[2:])
+    across = computed(tf.where(is_inside, left + (right - left) * weight, float(fill)))
+    above, below = (tf.gather(across, places) for places in rows[:2])
+    blended = tf.where(rows.is_inside[:, None], above + (below - above) * rows.weight[:, None], float(fill))
     return tf.reshape(blended, [rows.first.shape[0], columns.first.shape[0], channels])
+
+
+def _barrier(values: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(xla.optimization_barrier(values)[0], values.shape)

@@ -6,7 +6,7 @@ import tensorflow as tf
 from ginfeed.registry.catalog import augmenter
 from ginfeed.registry.context import Context
 from ginfeed.registry.fields import Example
-from ginfeed.registry.parameters import Positive
+from ginfeed.registry.parameters import Fraction, Probability
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -22,8 +22,8 @@ def normalize(
     example: Example,
     ctx: Context,
     *,
-    mean: float | tuple[float, float, float] = IMAGENET_MEAN,
-    std: Positive | tuple[Positive, Positive, Positive] = IMAGENET_STD,
+    mean: Probability | tuple[Probability, Probability, Probability] = IMAGENET_MEAN,
+    std: Fraction | tuple[Fraction, Fraction, Fraction] = IMAGENET_STD,
 ) -> Example:
     """Subtracts a mean and divides by a deviation, both on the 0..1 scale. The defaults are ImageNet's."""
     white = 255 if ctx.pixel_range == "0..255" else 1

@@ -21,7 +21,8 @@ def require_in_range(label: tf.Tensor, ctx: Context, padded: bool = False) -> No
     ctx.require(
         (label >= (-1 if padded else 0)) & (label <= last),
         f"its label {{}} is outside the {ctx.num_classes} classes, 0 to {last}. If the labels count from 1, "
-        "start Pipeline.labels with @label.offset() and bind label.offset.by = -1. Otherwise check NUM_CLASSES.",
+        "start Pipeline.labels with @label.offset() and bind label.offset.by = -1. Also check NUM_CLASSES, which "
+        "fixes the number of classes after such steps.",
         tf.boolean_mask(label, label != -1) if padded and tf.executing_eagerly() else label,
     )
 

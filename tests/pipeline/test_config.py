@@ -70,8 +70,18 @@ def test_saved_configs_read_back_as_the_same_pipeline(tmp_path):
     assert_same(from_dict.batch_at("train", 9), pipe.batch_at("train", 9))
 
 
+def test_a_config_dict_keeps_the_scopes_of_nested_steps():
+    lines = ["INNER = [@augment.rotate()]", "a/maybe.steps = %INNER", "maybe.steps = [@augment.shear_x()]"]
+    pipe = load("cifar10.gin", bindings=[*lines, "AUGMENT = [@a/maybe(), @b/maybe(), @c/maybe()]"])
+    assert ginfeed.load(bindings=pipe.to_config_dict()).fingerprint == pipe.fingerprint
+
+
 LITERALS = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text().filter(lambda t: "@" not in t),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text().filter(lambda t: not t.startswith(("@", "%"))),
     lambda inner: (
         st.lists(inner, max_size=3) | st.tuples(inner) | st.dictionaries(st.text("ab", max_size=2), inner, max_size=2)
     ),
@@ -97,7 +107,7 @@ def test_any_text_is_read_or_refused_as_a_config_error(text):
 
 def test_the_fingerprint_follows_what_decides_the_stream():
     base = load("cifar10.gin").fingerprint
-    assert base == "v1-ff21d2c7a4169549667ae111"
+    assert base == "v1-615634cc8596e8e1420d949a"
     same = ["ON_ERROR = 'mask'", "CACHE = False", "augment.flip.probability = 0.5"]
     assert {load("cifar10.gin", bindings=line).fingerprint for line in same} == {base}
     other = ["SEED = 1", "BATCH_SIZE = 4", "DTYPE = 'float16'", "flip.probability = 0.4", "source.shapes.size = 33"]
@@ -127,6 +137,7 @@ def test_a_file_with_a_bom_and_crlf_reads_as_a_clean_one(tmp_path):
         ("include 'cifar1.gin'", "Did you mean 'cifar10.gin'"),
         ("augment.pad_crop.padding = '2'", "must be a whole number"),
         ("augment.flip.probability = 2", "from 0 to 1"),
+        ("augment.normalize.mean = (123.7, 116.3, 103.5)", "from 0 to 1"),
         ("BATCH_SIZE = 0", "must be a whole number from 1"),
         ("DTYPE = 'bfloat'", "Did you mean 'bfloat16'"),
         ("AUGMENT = [%AUGMENT]", "cycle: AUGMENT -> AUGMENT"),
@@ -141,6 +152,11 @@ def test_a_mistake_names_its_line_and_the_remedy(tmp_path, line, message):
     with pytest.raises(ginfeed.ConfigError) as caught:
         ginfeed.load(write(tmp_path, "mine.gin", f"include 'cifar10.gin'\n\n{line}\n"))
     assert "mine.gin:3" in str(caught.value) and message in str(caught.value)
+
+
+def test_the_combined_line_leaves_out_what_an_overlay_overrode():
+    with pytest.raises(ginfeed.ConfigError, match=r"AUGMENT = \[@augment.augmix\(\), @augment.color_jitter\(\)\]"):
+        load("cifar10.gin", "augment/augmix.gin", "augment/color_jitter.gin")
 
 
 def test_two_overlays_on_one_slot_are_refused_with_the_combined_line(tmp_path):

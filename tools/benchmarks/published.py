@@ -76,6 +76,20 @@ def deeplab(folder: str, batch_size: int) -> tf.data.Dataset:
 
         return {"image": placed(image, 127.5), "mask": placed(mask, 255)}
 
+    return _pairs(folder, prepare, batch_size)
+
+
+def decoding(folder: str, batch_size: int) -> tf.data.Dataset:
+    """Only reads and decodes images and masks, and keeps one pixel: no recipe on whole pictures can be faster."""
+
+    def decode(*paths: tf.Tensor) -> dict[str, tf.Tensor]:
+        image, mask = map(tf.io.read_file, paths)
+        return {"image": tf.io.decode_jpeg(image, 3)[0, 0], "mask": tf.io.decode_png(mask, 1)[0, 0]}
+
+    return _pairs(folder, decode, batch_size)
+
+
+def _pairs(folder: str, prepare: Callable[..., dict[str, tf.Tensor]], batch_size: int) -> tf.data.Dataset:
     paths = tuple(sorted(map(str, Path(folder).glob(f"train/{kind}/*"))) for kind in ("images", "masks"))
     endless = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths[0])).repeat().map(prepare, _AUTOTUNE)
     return endless.batch(batch_size, drop_remainder=True).prefetch(_AUTOTUNE)

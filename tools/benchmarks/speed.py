@@ -44,10 +44,11 @@ def main(arguments: Sequence[str]) -> None:
             "imagenet": (_PHOTOS.value, ["imagenet.gin"], published.imagenet, 128),
             "imagenet_randaugment": row(_PHOTOS.value, "imagenet.gin", published.imagenet, "randaugment"),
             "deeplab": (segmented, ["deeplab.gin"], published.deeplab, 16),
+            "deeplab_to_decoding": (segmented, ["deeplab.gin"], published.decoding, 16),
         }
         for name in set(arguments) - rows.keys():
             raise ginfeed.ConfigError(f"There is no row '{name}'. The rows are: {', '.join(rows)}.")
-        if "deeplab" in (arguments or rows):
+        if any(name.startswith("deeplab") for name in arguments or rows):
             _add_masks(Path(_PHOTOS.value), Path(segmented, "train"))
         print("Median images a second (lowest-highest), and seconds to a new iterator's first batch.")
         print(f"{'':22}{'ginfeed':>28}{'published':>28}{'ratio':>8}{'step 0':>9}{'step 1e9':>10}")
