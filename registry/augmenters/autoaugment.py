@@ -43,7 +43,7 @@ def autoaugment(
     rows: list[list[Any]] = [
         [*sub_policy, *[("identity", 0, 0)] * (length - len(sub_policy))] for sub_policy in sub_policies
     ]
-    ops = list(dict.fromkeys(["identity", *(op for row in rows for op, _, _ in row)]))
+    ops: list[Any] = list(dict.fromkeys(["identity", *(op for row in rows for op, _, _ in row)]))
     table = tf.constant([[(ops.index(op), *numbers) for op, *numbers in row] for row in rows], tf.float32)
     pool = Pool(ops, *reaches(ctx.size(example), translate_const, cutout_const, (250, 100)), fill, solarize_wraps)
     picked = tf.gather(table, ctx.integer("sub_policy", 0, len(rows)))
