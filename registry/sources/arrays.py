@@ -99,6 +99,8 @@ def _checked(field: str, array: np.ndarray) -> np.ndarray:
             )
         if array.ndim not in (3, 4) or (array.ndim == 4 and array.shape[3] > 4):
             raise ValueError(f"images must be [N, H, W, C] with the channels last, or [N, H, W], not {array.shape}.")
+    if kind == "mask" and array.dtype.kind in "iu" and array.itemsize > 2 and (array != array.astype(np.int32)).any():
+        raise ValueError("its ids do not fit in int32, which masks are. Number them from 0.")
     if kind == "label" and array.dtype.kind in "SU":
         raise ValueError("labels must be class numbers. Pass the names as class_names=.")
     if kind == "label" and array.dtype.kind in "iub":
