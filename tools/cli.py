@@ -18,6 +18,11 @@ from ginfeed.tools import console
 from ginfeed.tools.invocation import Invocation, define_common_flags
 
 SUBCOMMANDS = {
+    "preview": "Draw a batch as the model gets it.",
+    "explain": "Show where one row came from, and what each step did to it.",
+    "bench": "Measure a config's speed on its data, and say what to try next.",
+    "list": "List the presets, overlays and steps.",
+    "config": "Print a resolved config and its fingerprint, or how two differ.",
     "check": "Read all the data once, and report what would go wrong in training.",
     "index": "Build the data's index ahead of a run.",
     "pack": "Write the data as plain sharded TFRecords.",
