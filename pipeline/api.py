@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ml_collections
 import numpy as np
@@ -18,6 +18,9 @@ from ginfeed.feed import Feed, Request
 from ginfeed.options import MAX_POSITION, Options, check_divides, checked, host_rows, whole
 from ginfeed.registry.errors import ConfigError
 from ginfeed.registry.source import Source, Split
+
+if TYPE_CHECKING:
+    from ginfeed.explanation import Explanation
 
 Batch = Any  # a dict of arrays, or a tuple of them with `as_tuple`
 
@@ -79,6 +82,16 @@ class Pipeline:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Pipeline is immutable. Load another, with bindings.")
 
+    def __repr__(self) -> str:
+        from ginfeed import notebook
+
+        return notebook.pipeline_text(self._config)
+
+    def _repr_html_(self) -> str:
+        from ginfeed import notebook
+
+        return notebook.pipeline_html(self)
+
     def make_input_fn(self, split: str, **options: Any) -> Callable[..., tf.data.Dataset]:
         """Gives `input_fn(input_context=None)`. With a context, its dataset yields per-replica batches."""
         feed, given = self._prepare(split, options)
@@ -126,7 +139,7 @@ class Pipeline:
         if "start_step" in options:
             raise ConfigError("batch_at takes the step itself. Drop start_step.")
         feed, given = self._prepare(split, options)
-        step = whole("step", step, MAX_POSITION // self._config.batch_size if feed.training else feed.steps_per_epoch)
+        step = _step_of(feed, step)
         request = _request(given, host_rows(self._config, *given.host))
         (batch,) = _arrays(feed, dataclasses.replace(request, start=step, stop=step + 1, pad=True, as_tuple=False))
         batch = batch if given.pad else {name: rows[batch["index"] >= 0] for name, rows in batch.items()}
@@ -135,14 +148,24 @@ class Pipeline:
     def info(self, split: str, *, training: bool | None = None) -> Info:
         feed = self._feed(split, training)
         ledger = feed.plan.ledger
-        count, names = ledger.num_classes, None if ledger.declared_classes else self._source.class_names
-        class_names = tuple(names) if names is not None and len(names) == count else None
-        return Info(len(feed.selection), feed.steps_per_epoch, count, class_names, feed.element_spec)
+        names = ledger.class_names(self._source.class_names)
+        return Info(len(feed.selection), feed.steps_per_epoch, ledger.num_classes, names, feed.element_spec)
 
     def describe(self, split: str, index: int) -> str:
         """Where the example with a batch's `index` comes from: its path, or its shard and record."""
         unsliced = self._split(split)
         return unsliced.describe(whole("index", index, len(unsliced)))
+
+    def explain(
+        self, split: str, step: int, row: int, *, training: bool | None = None, inputs: Mapping[str, Any] | None = None
+    ) -> "Explanation":
+        """A row of the global batch: its origin, its draws, its example after each step, and what the model got."""
+        from ginfeed import explaining
+
+        feed = self._uncached._feed(split, training)
+        step, row = _step_of(feed, step), whole("row", row, self._config.batch_size)
+        with _eagerly_on_cpu():
+            return explaining.explain(feed, self._source.class_names, step, row, inputs or {})
 
     def config_str(self) -> str:
         """The resolved config, as gin that `load` reads back."""
@@ -172,6 +195,22 @@ class Pipeline:
     def _num_classes(self) -> int | None:
         with _eagerly_on_cpu():
             return self._config.num_classes or self._source.num_classes
+
+    @functools.cached_property
+    def _uncached(self) -> "Pipeline":
+        """The same stream, for looking at a few rows without first reading a whole split into memory."""
+        if not self._config.cache:
+            return self
+        twin = Pipeline(dataclasses.replace(self._config, cache=False))
+        vars(twin).update(_source=self._source, _splits=self._splits)
+        return twin
+
+    def _first_rows(self, split: str, step: int, count: int, training: bool | None) -> tuple[Feed, Batch]:
+        """The start of a batch, for a picture of it."""
+        feed = self._uncached._feed(split, training)
+        step = _step_of(feed, step)
+        (batch,) = _arrays(feed, Request(range(min(count, self._config.batch_size)), step, step + 1))
+        return feed, batch
 
     def _split(self, spelling: str) -> Split:
         name = data_module.split_name(spelling, self._source)
@@ -207,6 +246,10 @@ class Pipeline:
         with tf.device("CPU"):
             feed.check(given)
         return feed, given
+
+
+def _step_of(feed: Feed, step: Any) -> int:
+    return whole("step", step, MAX_POSITION // feed.config.batch_size if feed.training else feed.steps_per_epoch)
 
 
 def _request(given: Options, rows: range) -> Request:

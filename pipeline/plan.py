@@ -16,7 +16,7 @@ from ginfeed.registry.context import Ledger, Place
 from ginfeed.registry.deferred import Deferred
 from ginfeed.registry.errors import ConfigError, DataError
 from ginfeed.registry.fields import Example
-from ginfeed.walk import Walk
+from ginfeed.walk import Walk, at_once
 
 # Up to this many values an image, calling XLA costs more than the work, so one call loops over the batch.
 # Above it, it is faster to finish each example while it is still in the core's cache.
@@ -88,11 +88,18 @@ class Planner:
                 raise
         return self._traced(size)
 
-    def replay(self, place: Place, size: tuple[int, int] | None, decode_only: bool = False) -> Example:
+    def replay(
+        self,
+        place: Place,
+        size: tuple[int, int] | None,
+        decode_only: bool = False,
+        ledger: Ledger | None = None,
+        inputs: Example | None = None,
+    ) -> Example:
         """Takes one row through the steps at once, uncompiled, so that what is wrong with it is raised."""
         split = self._selection.split
         row = {name: rows[0] for name, rows in split.read(place.record[None]).items()}
-        walk = Walk(lambda name, function, *arguments: function(*arguments), self._ledger(), place, row, {})
+        walk = Walk(at_once, ledger or self._ledger(), place, row, inputs or {})
         walk.fetch(split)
         walk.decode(self._config, size)
         if not decode_only:

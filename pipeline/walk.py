@@ -20,6 +20,11 @@ Apply = Callable[..., Any]
 _RESERVED = ("index", "valid")
 
 
+def at_once(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The `Apply` of a replay."""
+    return function(*arguments)
+
+
 class Walk:
     def __init__(self, apply: Apply, ledger: Ledger, place: Place, example: Example, inputs: Example) -> None:
         self._apply, self._ledger, self._place, self._inputs = apply, ledger, place, inputs
@@ -67,6 +72,8 @@ class Walk:
                 self.views = self._spread(step, results)
             # From a fixed size on, the work can be compiled, so nothing is gained by waiting.
             self.render(only_fixed=True)
+            if self._ledger.watcher:
+                self._ledger.watcher.passed(step, self.views)
 
     def render(self, only_fixed: bool = False) -> None:
         for example in self.views:
@@ -121,12 +128,13 @@ class Walk:
             elif any(value is None or not value.shape.is_compatible_with(first.shape) for value in values):
                 raise ConfigError(f"The views differ in the shape of '{name}', so they cannot share a batch.")
             else:
-                stacked[name] = self._apply("stack views", _stack, values)
+                stacked[name] = self._apply("stack views", stack, values)
         self._ledger.num_views = len(self.views)
         self.views, self._has_views = [stacked], False
 
 
-def _stack(values: list[tf.Tensor]) -> tf.Tensor:
+def stack(values: list[tf.Tensor]) -> tf.Tensor:
+    """As float32, if their dtypes differ."""
     is_mixed = len({value.dtype for value in values}) > 1
     return tf.stack([tf.cast(value, tf.float32) if is_mixed else value for value in values])
 

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry import annotations, control, geometry, hashing
 from ginfeed.registry.deferred import Deferred
-from ginfeed.registry.draws import Draws
+from ginfeed.registry.draws import Draw, Draws
 from ginfeed.registry.errors import ConfigError, DataError
 from ginfeed.registry.fields import MOVING, Example, Kind, PixelRange, kind_by_name
 from ginfeed.registry.kernels.resample import Extent, extent_of
@@ -26,6 +26,14 @@ class Place(NamedTuple):
     step: tf.Tensor
     position: tf.Tensor  # step times the batch size, plus the row
     keys: Mapping[Per, tf.Tensor]
+
+
+class Watcher(Protocol):
+    """Is told what happens to a row that is replayed."""
+
+    def drew(self, draw: Draw) -> None: ...
+
+    def passed(self, step: Any, views: Sequence[Example]) -> None: ...
 
 
 @dataclasses.dataclass
@@ -45,10 +53,17 @@ class Ledger:
     drawn_by: dict[str, Any] = dataclasses.field(default_factory=dict)  # scoped name -> the step that drew
     conditions: list[tf.Tensor] = dataclasses.field(default_factory=list)  # from the current step's `require`
     inputs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # declared so far, with defaults
+    watcher: Watcher | None = None
+    branching: Any = None  # the step whose branch is running
 
     @property
     def num_classes(self) -> int | None:
         return self.bound_classes or self.declared_classes or self.count_classes()
+
+    def class_names(self, of_source: Sequence[str] | None) -> tuple[str, ...] | None:
+        """The source's, if they still fit the class numbers."""
+        fit = of_source is not None and not self.declared_classes and len(of_source) == self.num_classes
+        return tuple(of_source or ()) if fit else None
 
     def kind(self, field: str) -> Kind:
         return self.kinds.get(field) or kind_by_name(field)
@@ -138,6 +153,21 @@ class Context(Draws):
         """A context with fresh draws for one turn of a loop, for this step and the steps that it calls."""
         return self._with(_folds=(*self._folds, (self._step.name, number)))
 
+    def note(self, name: str, choice: tf.Tensor, options: Sequence[Any]) -> None:
+        """Has `explain` show which of `options` a drawn number stands for. It changes nothing in the stream."""
+        if self._ledger.watcher and (number := tf.get_static_value(choice)) is not None:
+            self._tell(name, str(getattr(option := options[int(number)], "name", option)))
+
+    def _drew(self, name: str, value: tf.Tensor) -> tf.Tensor:
+        if self._ledger.watcher:
+            self._tell(name, tf.get_static_value(value))
+        return value
+
+    def _tell(self, name: str, value: Any) -> None:
+        turns = [tf.get_static_value(number) for _, number in self._folds[bool(self.view) :]]
+        if watcher := self._ledger.watcher:
+            watcher.drew(Draw(self._step.name, name, value, self.view, tuple(int(n) for n in turns if n is not None)))
+
     def _key_for(self, name: str) -> tf.Tensor:
         if self._ledger.drawn_by.setdefault(self._step.name, self._step) is not self._step:
             raise ConfigError(
@@ -213,7 +243,9 @@ class Context(Draws):
 
         def from_the_same_range(branch: Callable[[], Example]) -> Example:
             self._ledger.pixel_range = before
+            outer, self._ledger.branching = self._ledger.branching, self._step
             result = branch()
+            self._ledger.branching = outer
             after.add(self.pixel_range)
             return result
 
@@ -235,6 +267,8 @@ class Context(Draws):
         return control.repeat(count, numbered, example, self.fields(example, *MOVING), self._ledger.conditions)
 
     def _with(self, **changes: Any) -> "Context":
+        if self._ledger.watcher and "_step" in changes and self._step and self._step is self._ledger.branching:
+            self._tell("applied", changes["_step"].name)
         changed = object.__new__(Context)
         vars(changed).update(vars(self), **changes)
         return changed

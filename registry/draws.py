@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,16 @@ Shape: TypeAlias = Sequence[int] | tf.Tensor
 
 # A candidate is accepted with probability above 0.95, so all of them fail less than once in 10**7.
 _GAMMA_CANDIDATES = 6
+
+
+class Draw(NamedTuple):
+    """What a step drew for one row, or noted about its draws."""
+
+    step: str  # its scoped name
+    name: str
+    value: Any  # from NumPy; text for a note; None if it was drawn inside a `tf.function`
+    view: int
+    iteration: tuple[int, ...]  # the turn of each loop around it, outermost first
 
 
 class Draws(abc.ABC):

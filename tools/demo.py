@@ -3,13 +3,10 @@
 python -m ginfeed.tools.demo --data=/data/pets
 """
 
-import math
 import time
 from collections.abc import Sequence
 
-import numpy as np
 from absl import flags
-from PIL import Image, ImageDraw
 
 import ginfeed
 from ginfeed.tools import console
@@ -20,10 +17,12 @@ _OUT = flags.DEFINE_string("out", "demo.png", "Where to save the picture.")
 _FILES = ("imagenet.gin", "augment/randaugment.gin")
 _BINDINGS = ("BATCH_SIZE = 32", "IMAGE_SIZE = 128", "augment.randaugment.magnitude = 5")
 _SECONDS = 3
-_COLUMNS, _GAP, _CAPTION = 8, 4, 14
 
 
 def main(arguments: Sequence[str]) -> None:
+    from ginfeed import layout, previewing
+
+    layout.checked_path(_OUT.value)
     pipe = ginfeed.load(*_FILES, data=_DATA.value, bindings=_BINDINGS)
     info, config = pipe.info("train"), pipe.to_config_dict()
     print(f"{' + '.join(_FILES)} on {_DATA.value}")
@@ -35,28 +34,14 @@ def main(arguments: Sequence[str]) -> None:
         print(f"  {name:6} {spec.dtype.name:8} {spec.shape.as_list()}")
 
     batches = pipe.iterate("train")
-    first = next(batches)
+    next(batches)
     start, images = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < _SECONDS:
         images += len(next(batches)["image"])
     print(f"\n{images / elapsed:,.0f} images a second")
 
-    pixels = (first["image"] * config.augment.normalize.std + config.augment.normalize.mean) * 255
-    captions = [info.class_names[label] if info.class_names else str(label) for label in first["label"]]
-    _grid(np.clip(np.rint(pixels), 0, 255).astype(np.uint8), captions).save(_OUT.value)
+    layout.save(previewing.grid(pipe, "train", 0, None, training=True), _OUT.value)
     print(f"The first batch is in {_OUT.value}")
-
-
-def _grid(images: np.ndarray, captions: Sequence[str]) -> Image.Image:
-    count, height, width, _ = images.shape
-    across, down = width + _GAP, height + _CAPTION + _GAP
-    sheet = Image.new("RGB", (_COLUMNS * across + _GAP, math.ceil(count / _COLUMNS) * down + _GAP), "white")
-    for number, (image, caption) in enumerate(zip(images, captions, strict=True)):
-        tile = Image.new("RGB", (width, height + _CAPTION), "white")
-        tile.paste(Image.fromarray(image))
-        ImageDraw.Draw(tile).text((0, height), caption, "black")
-        sheet.paste(tile, (_GAP + number % _COLUMNS * across, _GAP + number // _COLUMNS * down))
-    return sheet
 
 
 if __name__ == "__main__":

@@ -1,0 +1,116 @@
+"""Replays one row and its mixing group, uncompiled, and watches what each step does."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ginfeed import positions
+from ginfeed.bad_records import plain_message
+from ginfeed.explanation import Explanation, Partner, Stage
+from ginfeed.feed import Feed, Request
+from ginfeed.meaning import Arrays, Meaning
+from ginfeed.registry.context import Place
+from ginfeed.registry.deferred import Deferred
+from ginfeed.registry.draws import Draw
+from ginfeed.registry.errors import DataError
+from ginfeed.registry.fields import Example
+from ginfeed.registry.step import Step
+from ginfeed.walk import Walk, at_once, stack
+
+_PADDING = "it is padding, which fills up the last batch of an evaluation. It holds no example, and `valid` is false."
+
+
+def explain(
+    feed: Feed, class_names: Sequence[str] | None, step: int, row: int, inputs: Mapping[str, Any]
+) -> Explanation:
+    config, split, given = feed.config, feed.selection.split, feed.bound(inputs)()
+    declared = {name: given[slot] for name, (slot, _) in feed.plan.inputs.items()}
+    size = feed.plan.mixing.group_size if feed.plan.mixing else 1
+    rows, member = np.arange(size) + row // size * size, row % size
+    places, _, padding = positions.locator(config, feed.selection, feed.training, rows, size, 1)(
+        tf.constant(step, tf.int64)
+    )
+    example, refusal = _real_row(feed, step, row, inputs)
+    meaning = Meaning.of(feed, feed.plan.ledger, class_names)
+    if padding[member]:
+        return Explanation(feed.selection.name, step, row, -1, 0, None, _PADDING, (), (), example, meaning)
+
+    group = [_Replay(feed, class_names, _row_of(places, number), declared) for number in range(size)]
+    own, partners = group[member], []
+    if size > 1 and own.problem is None:
+        for number, other in enumerate(group):
+            if other is not own:
+                facts = other.index, split.describe(other.index), other.problem, tuple(other.stages)
+                partners.append(Partner(int(rows[number]) % config.batch_size, *facts))
+    if feed.plan.mixing and own.problem is None:
+        # As in the stream, the group's last good row stands in for a bad one.
+        good = [each.example for each in group if each.problem is None]
+        own.mix([good[-1] if each.problem else each.example for each in group], places, member)
+    if example is not None and not example["valid"]:
+        refusal = "it is a bad record in the stream, though not when replayed. Is its storage reliable?"
+    found = own.index, int(places.epoch[member]), split.describe(own.index), own.problem or refusal
+    return Explanation(feed.selection.name, step, row, *found, tuple(own.stages), tuple(partners), example, meaning)
+
+
+def _real_row(feed: Feed, step: int, row: int, inputs: Mapping[str, Any]) -> tuple[Arrays | None, str | None]:
+    """What a host that owns this row alone would get, or why it would fail."""
+    try:
+        (batch,) = feed.arrays(Request(range(row, row + 1), step, step + 1, inputs=inputs))
+    except DataError as error:
+        return None, str(error)
+    return {name: rows[0] for name, rows in batch.items()}, None
+
+
+class _Replay:
+    """Takes a row up to the mixers, as the ledger's watcher."""
+
+    def __init__(self, feed: Feed, class_names: Sequence[str] | None, place: Place, inputs: Example) -> None:
+        self._feed, self._class_names, self._inputs = feed, class_names, inputs
+        self._ledger = dataclasses.replace(feed.planner._ledger(), watcher=self)
+        self._draws: dict[Any, Draw] = {}
+        self._member: int | None = None  # which of a group's rows this is, while it is mixed
+        self.index, self.stages = int(place.record), list[Stage]()
+        self.example: Example = {}
+        self.problem: str | None = None
+        try:
+            self.example = feed.planner.replay(place, feed.plan.size, ledger=self._ledger, inputs=inputs)
+        except (DataError, tf.errors.OpError) as error:
+            self.problem = plain_message(error)
+
+    def mix(self, group: Sequence[Example], places: Place, member: int) -> None:
+        self._member = member
+        try:
+            stacked = {name: stack([example[name] for example in group]) for name in self.example}
+            Walk(at_once, self._ledger, places, stacked, self._inputs).take(self._feed.config.steps["mix"])
+        except (DataError, tf.errors.OpError) as error:
+            self.problem = plain_message(error)
+
+    def drew(self, draw: Draw) -> None:
+        is_note = isinstance(draw.value, str)
+        if self._member is not None and not is_note and draw.value is not None:
+            draw = draw._replace(value=draw.value[self._member])
+        # A name that is drawn twice gives the same bits, so once is enough.
+        self._draws.setdefault(draw._replace(value=draw.value if is_note else np.shape(draw.value)), draw)
+
+    def passed(self, step: Step, views: Sequence[Example]) -> None:
+        if step.entry.family:  # the engine's own steps are not the user's concern
+            meaning = Meaning.of(self._feed, self._ledger, self._class_names)
+            self.stages.append(Stage(step.name, tuple(self._draws.values()), tuple(map(self._copy, views)), meaning))
+        self._draws = {}
+
+    def _copy(self, example: Example) -> Arrays:
+        arrays = {}
+        for name, value in example.items():
+            # Whether a picture is broken is for the replay itself to find, which may read less of it.
+            with contextlib.suppress(tf.errors.OpError):
+                value = value.render() if isinstance(value, Deferred) else value
+                arrays[name] = (value if self._member is None else value[self._member]).numpy()
+        return arrays
+
+
+def _row_of(places: Place, number: int) -> Place:
+    return tf.nest.map_structure(lambda rows: rows[number], places)

@@ -1,0 +1,69 @@
+"""How a pipeline and an explanation display themselves."""
+
+import base64
+import html
+import io
+import os
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+from PIL import Image
+
+from ginfeed import previewing, strip
+from ginfeed.config import Config
+from ginfeed.explanation import Explanation
+from ginfeed.registry.errors import Error
+
+if TYPE_CHECKING:
+    from ginfeed.api import Pipeline
+
+_ROWS = 8
+
+
+def pipeline_text(config: Config) -> str:
+    data = f"{config.data[0].entry.short_name}:{config.data[1]}" if isinstance(config.data, tuple) else config.data
+    named = repr(data) if isinstance(data, str | None) else f"<{type(data).__name__.lstrip('_')}>"
+    lines = [f"ginfeed.Pipeline(data={named}, batch_size={config.batch_size}, seed={config.seed})"]
+    for phase, steps in {"order": [config.order], **config.steps}.items():
+        lines += [f"  {phase:7} {', '.join(step.name for step in steps)}"] * bool(steps)
+    return "\n".join(lines)
+
+
+def pipeline_html(pipe: "Pipeline") -> str:
+    if not _is_at_hand(pipe):
+        batch = _text("No batch is shown until the data has been opened, as by pipe.info('train').")
+    else:
+        try:
+            splits = pipe._source.splits
+            batch = _picture(previewing.grid(pipe, "train" if "train" in splits else splits[0], 0, _ROWS, None))
+        except (Error, OSError, tf.errors.OpError) as error:
+            batch = _text(f"No batch can be shown. {error}")
+    return _text(repr(pipe)) + batch + _folded("The resolved config", pipe.config_str())
+
+
+def explanation_html(explanation: Explanation) -> str:
+    return _picture(strip.strip(explanation)) + _folded("As text", str(explanation))
+
+
+def _is_at_hand(pipe: "Pipeline") -> bool:
+    """Whether a batch is sure to need no download. TFDS may start one for a name, and a plugin for anything."""
+    if not isinstance(data := pipe._config.data, tuple):
+        return bool(pipe._splits) or type(data).__module__.startswith("ginfeed.")
+    entry, location = data[0].entry, data[1]
+    is_local = "://" not in location and (
+        entry.name != "source.tfds" or os.path.isfile(f"{location}/dataset_info.json")
+    )
+    return bool(pipe._splits) or (entry.owner.startswith("ginfeed.") and is_local)
+
+
+def _text(text: str) -> str:
+    return f"<pre>{html.escape(text.encode(errors='backslashreplace').decode())}</pre>"
+
+
+def _folded(summary: str, text: str) -> str:
+    return f"<details><summary>{summary}</summary>{_text(text)}</details>"
+
+
+def _picture(picture: Image.Image) -> str:
+    picture.save(file := io.BytesIO(), "PNG")
+    return f'<img style="max-width: 100%" src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}">'

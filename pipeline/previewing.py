@@ -1,0 +1,77 @@
+"""Pictures of a batch: as a grid, or beside the same rows of other pipelines."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from ginfeed import layout
+from ginfeed.meaning import Arrays, Meaning
+from ginfeed.painting import MOST_PANELS, Painter
+from ginfeed.panels import panels
+from ginfeed.registry.errors import ConfigError
+
+if TYPE_CHECKING:
+    from ginfeed.api import Pipeline
+
+_GAP = 10
+_USUAL_PANELS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    """The first rows of a batch."""
+
+    examples: Sequence[Arrays]
+    meaning: Meaning
+    title: str
+    batch_size: int
+
+    @classmethod
+    def of(cls, pipe: "Pipeline", split: str, step: int, count: int, training: bool | None) -> "_Rows":
+        feed, batch = pipe._first_rows(split, step, count, training)
+        examples = [{name: rows[row] for name, rows in batch.items()} for row in range(len(batch["index"]))]
+        title = f"Step {step:,} of '{split}', in {'training' if feed.training else 'evaluation'}"
+        return cls(
+            examples, Meaning.of(feed, feed.plan.ledger, pipe._source.class_names), title, feed.config.batch_size
+        )
+
+    def tile(self, row: int, painter: Painter) -> Image.Image:
+        example = self.examples[row]
+        if not (parts := panels([example], self.meaning)):
+            raise ConfigError(f"There is nothing to draw: the batch has no image or mask, only {', '.join(example)}.")
+        if example["valid"]:
+            return layout.below([layout.text(f"row {row}", color=layout.GREY), painter.example(parts, self.meaning)])
+        blanks = [dataclasses.replace(part, pixels=part.pixels * 0 + 225, caption=()) for part in parts]
+        heading = layout.text(f"row {row}: {'padding' if example['index'] < 0 else 'bad record'}", color=layout.RED)
+        return layout.below([heading, painter.example(blanks, self.meaning)])
+
+    def heading(self, count: int) -> Image.Image:
+        shown = f"the first {count} of {self.batch_size:,} rows" if count < self.batch_size else "all rows"
+        stretched = "" if self.meaning.levels else " Each picture is stretched from its lowest value to its highest."
+        return layout.text(f"{self.title}: {shown}.{stretched}", size=15)
+
+
+def grid(pipe: "Pipeline", split: str, step: int, count: int | None, training: bool | None) -> Image.Image:
+    """The first `count` rows of a batch, or as many as make a picture of the usual size."""
+    rows, painter = _Rows.of(pipe, split, step, count or _USUAL_PANELS, training), Painter()
+    columns = max((layout.SHEET_WIDTH + _GAP) // (rows.tile(0, Painter()).width + _GAP), 1)
+    if count is None:
+        each = min(len(panels(rows.examples[:1], rows.meaning)), MOST_PANELS)
+        count = max(_USUAL_PANELS // each // columns, 1) * columns
+    tiles = [rows.tile(row, painter) for row in range(min(count, len(rows.examples)))]
+    table = layout.table([tiles[first : first + columns] for first in range(0, len(tiles), columns)], _GAP)
+    return layout.below([rows.heading(len(tiles)), *painter.legend(), table], _GAP, _GAP)
+
+
+def comparison(pipes: Mapping[str, "Pipeline"], split: str, step: int, count: int, training: bool) -> Image.Image:
+    """A column for each pipeline, under its name."""
+    painter, columns = Painter(), {name: _Rows.of(pipe, split, step, count, training) for name, pipe in pipes.items()}
+    first = next(iter(columns.values()))
+    for name, rows in columns.items():
+        if [each["index"] for each in rows.examples] != [each["index"] for each in first.examples]:
+            raise ConfigError(f"With {name}, the batch holds other examples, so they cannot be compared. Leave it out.")
+    tiles = [[rows.tile(row, painter) for rows in columns.values()] for row in range(len(first.examples))]
+    names = [layout.paragraph(name.replace("/", "/ "), tile.width) for name, tile in zip(pipes, tiles[0], strict=True)]
+    return layout.below([first.heading(len(tiles)), *painter.legend(), layout.table([names, *tiles], _GAP)], _GAP, _GAP)
