@@ -1,64 +1,62 @@
 """The recipes as they are usually written: one tf.data map for each example, in stock TensorFlow ops."""
 
-from collections.abc import Callable
-from pathlib import Path
-
 import tensorflow as tf
 
 from ginfeed.tools.benchmarks import published_ops
-
-_AUTOTUNE = tf.data.AUTOTUNE
-
-
-def _files(folder: str) -> tf.data.Dataset:
-    paths = sorted(Path(folder).glob("train/*/*"))
-    classes = sorted({path.parent.name for path in paths})
-    labels = [classes.index(path.parent.name) for path in paths]
-    return tf.data.Dataset.from_tensor_slices(([str(path) for path in paths], labels))
+from ginfeed.tools.benchmarks.peers.job import CIFAR, IMAGENET, Batches, Job, in_levels
+from ginfeed.tools.benchmarks.peers.tf_data import decode_cifar, stream
+from ginfeed.tools.benchmarks.published_ops import Op
 
 
-def _stream(examples: tf.data.Dataset, prepare: Callable[[tf.Tensor], tf.Tensor], batch_size: int) -> tf.data.Dataset:
-    endless = examples.shuffle(len(examples)).repeat()
-    prepared = endless.map(lambda image, label: {"image": prepare(image), "label": label}, _AUTOTUNE)
-    return prepared.batch(batch_size, drop_remainder=True).prefetch(_AUTOTUNE)
+def cifar(job: Job) -> Batches:
+    return _cifar(job, _normalize_cifar)
 
 
-def cifar(folder: str, batch_size: int, augment: str = "") -> tf.data.Dataset:
-    """Decoded once and kept in memory, as ginfeed's preset does."""
-
-    def normalize(image: tf.Tensor) -> tf.Tensor:
-        return (tf.image.convert_image_dtype(image, tf.float32) - (0.4914, 0.4822, 0.4465)) / (0.2470, 0.2435, 0.2616)
-
-    def prepare(image: tf.Tensor) -> tf.Tensor:
-        image = tf.image.resize_with_crop_or_pad(image, 36, 36)
-        image = tf.image.random_flip_left_right(tf.image.random_crop(image, [32, 32, 3]))
-        if augment == "augmix":
-            return published_ops.augmix(image, published_ops.baseline_ops(32, 100.0), normalize)
-        return normalize(published_ops.randaugment(image, published_ops.garden_ops(32), 2) if augment else image)
-
-    def decode(path: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return tf.ensure_shape(tf.io.decode_jpeg(tf.io.read_file(path), 3), [32, 32, 3]), label
-
-    return _stream(_files(folder).map(decode, _AUTOTUNE).cache(), prepare, batch_size)
+def cifar_randaugment(job: Job) -> Batches:
+    ops = published_ops.garden_ops(32)
+    return _cifar(job, lambda image: _normalize_cifar(published_ops.randaugment(image, ops, 2)))
 
 
-def imagenet(folder: str, batch_size: int, augment: str = "") -> tf.data.Dataset:
-    """With the fused JPEG decode and crop that Model Garden uses."""
-
-    def prepare(path: tf.Tensor) -> tf.Tensor:
-        image = tf.image.random_flip_left_right(_area_crop(tf.io.read_file(path)))
-        image = tf.image.resize(image, [224, 224])
-        if augment:
-            image = tf.cast(published_ops.randaugment(image, published_ops.garden_ops(224), 2), tf.float32)
-        return (image - (123.675, 116.28, 103.53)) / (58.395, 57.12, 57.375)
-
-    return _stream(_files(folder), prepare, batch_size)
+def cifar_augmix(job: Job) -> Batches:
+    ops = published_ops.baseline_ops(32, 100.0)
+    return _cifar(job, lambda image: published_ops.augmix(image, ops, _normalize_cifar))
 
 
-def deeplab(folder: str, batch_size: int) -> tf.data.Dataset:
+def imagenet(job: Job) -> Batches:
+    return _imagenet(job, lambda image: image)
+
+
+def imagenet_randaugment(job: Job) -> Batches:
+    ops = published_ops.garden_ops(224)
+    return _imagenet(job, lambda image: tf.cast(published_ops.randaugment(image, ops, 2), tf.float32))
+
+
+def imagenet_raw(job: Job) -> Batches:
+    """There is no published raw form, so this reads the original JPEGs."""
+    return imagenet(job)
+
+
+def simclr(job: Job) -> Batches:
+    def view(image: tf.Tensor) -> tf.Tensor:
+        corner, size = _window(tf.shape(image), cover=0.1, attempts=100)
+        image = tf.image.resize(tf.slice(image, corner, size), [224, 224], "bicubic")
+        image = tf.image.random_flip_left_right(tf.ensure_shape(image, [224, 224, 3]))
+        image = published_ops.maybe(0.8, published_ops.color_jitter, image)
+        image = published_ops.maybe(0.2, published_ops.grey, image)
+        image = published_ops.maybe(0.5, published_ops.gaussian_blur, image)
+        return tf.clip_by_value(tf.image.resize(image, [224, 224]), 0.0, 1.0)
+
+    def prepare(path: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        image = tf.image.convert_image_dtype(tf.io.decode_jpeg(tf.io.read_file(path), 3), tf.float32)
+        return tf.concat([view(image), view(image)], -1), label
+
+    return stream(job, job.labelled(), prepare)
+
+
+def deeplab(job: Job) -> Batches:
     """Resizes, pads, crops and flips whole float images, one after another."""
 
-    def prepare(image_path: tf.Tensor, mask_path: tf.Tensor) -> dict[str, tf.Tensor]:
+    def prepare(image_path: tf.Tensor, mask_path: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         image = tf.cast(tf.io.decode_jpeg(tf.io.read_file(image_path), 3), tf.float32)
         mask = tf.cast(tf.io.decode_png(tf.io.read_file(mask_path), 1), tf.int32)
         scale = 0.25 * tf.cast(tf.random.uniform([], 2, 9, tf.int32), tf.float32)
@@ -74,34 +72,47 @@ def deeplab(folder: str, batch_size: int) -> tf.data.Dataset:
             cropped = tf.image.crop_to_bounding_box(padded, *tf.unstack(crop_at), 513, 513)
             return tf.cond(flips, lambda: tf.reverse(cropped, [1]), lambda: cropped)
 
-        return {"image": placed(image, 127.5), "mask": placed(mask, 255)}
+        return placed(image, 127.5), placed(mask, 255)
 
-    return _pairs(folder, prepare, batch_size)
-
-
-def decoding(folder: str, batch_size: int) -> tf.data.Dataset:
-    """Only reads and decodes images and masks, and keeps one pixel: no recipe on whole pictures can be faster."""
-
-    def decode(*paths: tf.Tensor) -> dict[str, tf.Tensor]:
-        image, mask = map(tf.io.read_file, paths)
-        return {"image": tf.io.decode_jpeg(image, 3)[0, 0], "mask": tf.io.decode_png(mask, 1)[0, 0]}
-
-    return _pairs(folder, decode, batch_size)
+    return stream(job, job.masked(), prepare)
 
 
-def _pairs(folder: str, prepare: Callable[..., dict[str, tf.Tensor]], batch_size: int) -> tf.data.Dataset:
-    paths = tuple(sorted(map(str, Path(folder).glob(f"train/{kind}/*"))) for kind in ("images", "masks"))
-    endless = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths[0])).repeat().map(prepare, _AUTOTUNE)
-    return endless.batch(batch_size, drop_remainder=True).prefetch(_AUTOTUNE)
-
-
-def _area_crop(data: tf.Tensor) -> tf.Tensor:
+def area_crop(data: tf.Tensor) -> tf.Tensor:
+    """The fused JPEG decode and crop that Model Garden uses."""
     shape = tf.image.extract_jpeg_shape(data)
-    corner, size, _ = tf.image.sample_distorted_bounding_box(
-        shape, [[[0.0, 0.0, 1.0, 1.0]]], min_object_covered=0.08, aspect_ratio_range=(3 / 4, 4 / 3),
-        area_range=(0.08, 1.0), max_attempts=10,
-    )  # fmt: skip
+    corner, size = _window(shape, cover=0.08, attempts=10)
     side = tf.cast(0.875 * tf.cast(tf.reduce_min(shape[:2]), tf.float32), tf.int32)
     centre = tf.stack([(shape[0] - side) // 2, (shape[1] - side) // 2, side, side])
     window = tf.where(tf.reduce_all(size[:2] == shape[:2]), centre, tf.concat([corner[:2], size[:2]], 0))
     return tf.image.decode_and_crop_jpeg(data, window, channels=3)
+
+
+def _window(shape: tf.Tensor, cover: float, attempts: int) -> tuple[tf.Tensor, tf.Tensor]:
+    corner, size, _ = tf.image.sample_distorted_bounding_box(
+        shape, [[[0.0, 0.0, 1.0, 1.0]]], min_object_covered=cover, aspect_ratio_range=(3 / 4, 4 / 3),
+        area_range=(0.08, 1.0), max_attempts=attempts,
+    )  # fmt: skip
+    return corner, size
+
+
+def _cifar(job: Job, finish: Op) -> Batches:
+    def prepare(image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        image = tf.image.resize_with_crop_or_pad(image, 36, 36)
+        return finish(tf.image.random_flip_left_right(tf.image.random_crop(image, [32, 32, 3]))), label
+
+    return stream(job, job.labelled(), prepare, cached=decode_cifar)
+
+
+def _normalize_cifar(image: tf.Tensor) -> tf.Tensor:
+    mean, std = CIFAR
+    return (tf.image.convert_image_dtype(image, tf.float32) - mean) / std
+
+
+def _imagenet(job: Job, augment: Op) -> Batches:
+    mean, std = in_levels(IMAGENET)
+
+    def prepare(path: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        image = tf.image.random_flip_left_right(area_crop(tf.io.read_file(path)))
+        return (augment(tf.image.resize(image, [224, 224])) - mean) / std, label
+
+    return stream(job, job.labelled(), prepare)

@@ -1,13 +1,14 @@
-"""RandAugment and AugMix at magnitude 10 as they are usually written: stock TensorFlow ops on one image."""
+"""RandAugment, AugMix and SimCLR's colour steps as they are usually written: stock TensorFlow ops on one image."""
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import tensorflow as tf
 
 Op = Callable[[tf.Tensor], tf.Tensor]
 
-_FACTOR = 1.9
+_FACTOR = 1.9  # at magnitude 10
 
 
 def garden_ops(side: int) -> list[Op]:
@@ -41,7 +42,7 @@ def baseline_ops(side: int, shift: float) -> list[Op]:
         rotate,
         lambda image: tf.bitwise.left_shift(tf.bitwise.right_shift(image, 4), 4),
         lambda image: tf.where(image <= 255, image, 255 - image),
-        lambda image: _blend(tf.image.grayscale_to_rgb(tf.image.rgb_to_grayscale(image)), image),
+        lambda image: _blend(grey(image), image),
         lambda image: _warp(image, 1.0, _signed(0.3), 0.0, 0.0, 1.0, 0.0),
         lambda image: _warp(image, 1.0, 0.0, 0.0, _signed(0.3), 1.0, 0.0),
         lambda image: _warp(image, 1.0, 0.0, _signed(shift), 0.0, 1.0, 0.0),
@@ -69,6 +70,34 @@ def augmix(image: tf.Tensor, ops: list[Op], normalize: Op) -> tf.Tensor:
         )
         blend += share[0] * weight * normalize(branch)
     return tf.stack([normalize(image), blend])
+
+
+def maybe(probability: float, op: Op, image: tf.Tensor) -> tf.Tensor:
+    return tf.cond(tf.random.uniform([]) < probability, lambda: op(image), lambda: image)
+
+
+def color_jitter(image: tf.Tensor) -> tf.Tensor:
+    ops: list[Op] = [
+        lambda image: image * tf.random.uniform([], 0.2, 1.8),
+        lambda image: tf.image.random_contrast(image, 0.2, 1.8),
+        lambda image: tf.image.random_saturation(image, 0.2, 1.8),
+        lambda image: tf.image.random_hue(image, 0.2),
+    ]
+    for pick in tf.unstack(tf.random.shuffle(tf.range(len(ops)))):
+        image = tf.clip_by_value(tf.switch_case(pick, [partial(op, image) for op in ops]), 0.0, 1.0)
+    return image
+
+
+def grey(image: tf.Tensor) -> tf.Tensor:
+    return tf.image.grayscale_to_rgb(tf.image.rgb_to_grayscale(image))
+
+
+def gaussian_blur(image: tf.Tensor) -> tf.Tensor:
+    weights = tf.nn.softmax(-(tf.range(-11.0, 12.0) ** 2) / (2 * tf.random.uniform([], 0.1, 2.0) ** 2))
+    blurred = image[None]
+    for shape in ([1, -1, 1, 1], [-1, 1, 1, 1]):
+        blurred = tf.nn.depthwise_conv2d(blurred, tf.tile(tf.reshape(weights, shape), [1, 1, 3, 1]), [1] * 4, "SAME")
+    return blurred[0]
 
 
 def _signed(amount: float) -> tf.Tensor:

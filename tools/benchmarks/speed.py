@@ -1,107 +1,140 @@
-"""Images a second, beside the same recipes written as ordinary tf.data maps, taking turns in one run.
+"""ginfeed, the published tf.data recipes and other loaders, taking turns on the same files and cores. Linux only.
 
-python -m ginfeed.tools.benchmarks.speed --cifar=FOLDER --photos=FOLDER [ROW ...]
+python -m ginfeed.tools.benchmarks.speed --cifar=FOLDER --photos=FOLDER [--environments=FOLDER --install] [ROW ...]
 
-Each folder holds train/CLASS/FILE: JPEGs of 32 by 32 pixels in the first, and photos in the second.
+Each folder of data holds train/CLASS/FILE: JPEGs of 32 by 32 pixels in the first, and JPEG photos in the second.
 """
 
-import shutil
-import statistics
+import contextlib
+import os
+import signal
+import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from absl import flags
-from PIL import Image, ImageFilter
+from absl import app, flags
 
-import ginfeed
+from ginfeed.registry.errors import ConfigError, DataError, suggest
 from ginfeed.tools import console
+from ginfeed.tools.benchmarks import chart, contestants, results, rows
+from ginfeed.tools.benchmarks.contestants import CONTESTANTS, FLOOR, OURS
+from ginfeed.tools.benchmarks.peers.job import Job
+from ginfeed.tools.benchmarks.process import Failure, Process
+from ginfeed.tools.benchmarks.results import Result
+from ginfeed.tools.benchmarks.rows import ROWS
 
-_CIFAR = flags.DEFINE_string("cifar", None, "A folder of CIFAR-sized JPEGs.", required=True)
-_PHOTOS = flags.DEFINE_string("photos", None, "A folder of JPEG photos.", required=True)
-_ROUNDS = flags.DEFINE_integer("rounds", 5, "How many turns each side gets.", lower_bound=1)
-_SECONDS = flags.DEFINE_float("seconds", 4, "How long a turn lasts.")
+_DATA = {
+    "cifar": flags.DEFINE_string("cifar", None, "A folder of CIFAR-sized JPEGs."),
+    "photos": flags.DEFINE_string("photos", None, "A folder of JPEG photos."),
+}
+_ENVIRONMENTS = flags.DEFINE_string("environments", ".peers", "The folder of the peers' virtual environments.")
+_INSTALL = flags.DEFINE_bool("install", False, "Install the peers that are missing, with pip. All take about 13 GB.")
+_ONLY = flags.DEFINE_list("only", list(CONTESTANTS), "The contestants to run.")
+_CORES = flags.DEFINE_integer("cores", None, "How many cores to use. By default, all.", lower_bound=1)
+_WORKERS = flags.DEFINE_integer("workers", None, "A peer's workers. By default, one for each core.", lower_bound=1)
+_ROUNDS = flags.DEFINE_integer("rounds", 5, "How many turns each contestant gets.", lower_bound=1)
+_SECONDS = flags.DEFINE_float("seconds", 1.5, "The least time for which a turn is timed.", lower_bound=0)
+_CHART = flags.DEFINE_string("chart", "speed.png", "Where to save the chart. Empty for none.")
+_MARKDOWN = flags.DEFINE_bool("markdown", False, "Print the tables as Markdown.")
 
 _FAR_STEP = 10**9
-
-Start = Callable[[], Iterator[Any]]
-
-
-def main(arguments: Sequence[str]) -> None:
-    from ginfeed.tools.benchmarks import published
-
-    def row(folder: str, preset: str, reference: Callable[..., Any], augment: str) -> Any:
-        return folder, [preset, f"augment/{augment}.gin"], partial(reference, augment=augment), 128
-
-    with tempfile.TemporaryDirectory() as segmented:
-        rows = {
-            "cifar": (_CIFAR.value, ["cifar10.gin"], published.cifar, 128),
-            "cifar_randaugment": row(_CIFAR.value, "cifar10.gin", published.cifar, "randaugment"),
-            "cifar_augmix": row(_CIFAR.value, "cifar10.gin", published.cifar, "augmix"),
-            "imagenet": (_PHOTOS.value, ["imagenet.gin"], published.imagenet, 128),
-            "imagenet_randaugment": row(_PHOTOS.value, "imagenet.gin", published.imagenet, "randaugment"),
-            "deeplab": (segmented, ["deeplab.gin"], published.deeplab, 16),
-            "deeplab_to_decoding": (segmented, ["deeplab.gin"], published.decoding, 16),
-        }
-        for name in set(arguments) - rows.keys():
-            raise ginfeed.ConfigError(f"There is no row '{name}'. The rows are: {', '.join(rows)}.")
-        if any(name.startswith("deeplab") for name in arguments or rows):
-            _add_masks(Path(_PHOTOS.value), Path(segmented, "train"))
-        print("Median images a second (lowest-highest), and seconds to a new iterator's first batch.")
-        print(f"{'':22}{'ginfeed':>28}{'published':>28}{'ratio':>8}{'step 0':>9}{'step 1e9':>10}")
-        for name in arguments or rows:
-            print(f"{name:22}{_compared(*rows[name])}", flush=True)
+_FAILED = "failed"
 
 
-def _compared(folder: str, files: list[str], reference: Callable[..., Any], batch_size: int) -> str:
-    pipe, turns = ginfeed.load(*files, data=folder, batch_size=batch_size), range(_ROUNDS.value)
-    sides: list[Start] = [partial(pipe.iterate, "train"), reference(folder, batch_size).as_numpy_iterator]
-    ours, theirs = zip(*([_rate(side) for side in sides] for _ in turns), strict=True)
-    near, far = zip(*([_wait(pipe, step) for step in (0, _FAR_STEP)] for _ in turns[:3]), strict=True)
-    ratio = statistics.median(ours) / statistics.median(theirs)
-    waits = f"{statistics.median(near):9.2f}{statistics.median(far):10.2f}"
-    return f"{_spread(ours):>28}{_spread(theirs):>28}{ratio:8.2f}{waits}"
+def main(arguments: Sequence[str]) -> int:
+    _check_names(arguments, ROWS, "row")
+    _check_names(_ONLY.value, CONTESTANTS, "contestant")
+    folders = {row: _folder(row) for row in arguments or ROWS}
+    for name in _ONLY.value:
+        if _INSTALL.value and not contestants.python_of(name, Path(_ENVIRONMENTS.value)):
+            contestants.install(name, Path(_ENVIRONMENTS.value))
+    cores, measured = _confine(_CORES.value), {}
+    caption = f"Images a second on {cores} core{'s' * (cores > 1)}"
+    print(f"{caption}, in {_ROUNDS.value} rounds.\n{results.LEGEND}", flush=True)
+    for row, folder in folders.items():
+        title, batch_size = ROWS[row].title, ROWS[row].batch_size
+        print(f"\n{'### ' * _MARKDOWN.value}{title} ({row}, batches of {batch_size})\n", flush=True)
+        with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as cleanup:
+            job = rows.prepare(row, Job(folder, scratch, batch_size, _WORKERS.value or cores))
+            measured[title] = _Race(row, job, cleanup).run()
+    if _CHART.value:
+        chart.draw(f"{caption}: the median turn, and a line from the slowest to the fastest", measured).save(
+            _CHART.value
+        )
+        print(f"\nThe chart is in {_CHART.value}.")
+    return int(any(result.problem == _FAILED for row in measured.values() for result in row.values()))
 
 
-def _add_masks(photos: Path, split: Path) -> None:
-    """Each photo's mask is its blurred brightness in eight levels, which gives regions like real ones."""
-    for kind in ("images", "masks"):
-        (split / kind).mkdir(parents=True)
-    for number, path in enumerate(sorted(photos.glob("train/*/*"))):
-        shutil.copy(path, split / f"images/{number}.jpg")
-        blurred = Image.open(path).convert("L").filter(ImageFilter.GaussianBlur(12))
-        blurred.point(lambda level: level // 32).save(split / f"masks/{number}.png")
+class _Race:
+    """One row. All its contestants stay alive, and one at a time is awake."""
+
+    def __init__(self, row: str, job: Job, cleanup: contextlib.ExitStack) -> None:
+        self._row, self._job, self._cleanup = row, job, cleanup
+        self._results = {name: Result() for name in _ONLY.value if CONTESTANTS[name].runs(row)}
+        self._running: dict[str, Process] = {}
+
+    def run(self) -> dict[str, Result]:
+        for name in self._results:
+            with self._surviving(name):
+                self._start(name)
+        for _ in range(_ROUNDS.value):
+            for name, process in list(self._running.items()):
+                with self._surviving(name):
+                    self._results[name].turns.append(process.turn(_SECONDS.value))
+                    self._results[name].peak_bytes = process.peak_bytes
+        print(results.table(self._results, self._results.get(OURS), _MARKDOWN.value), flush=True)
+        if OURS in self._running:
+            with self._surviving(OURS):
+                near, far = (self._running[OURS].start(step)[0] for step in (0, _FAR_STEP))
+                print(f"\nA further ginfeed stream starts in {near:.2f} s at step 0, and {far:.2f} s at step 10^9.")
+        return self._results
+
+    def _start(self, name: str) -> None:
+        python = contestants.python_of(name, Path(_ENVIRONMENTS.value))
+        if not python:
+            self._results[name].problem = "not installed"
+            return
+        process = self._running[name] = Process(python, CONTESTANTS[name].module, self._row, self._job)
+        self._cleanup.callback(process.close)
+        self._results[name].first_batch_seconds, arrays = process.start()
+        if name != FLOOR and not ROWS[self._row].accepts(arrays):
+            raise Failure(f"its batch holds {arrays}, which does not fit {ROWS[self._row]}")
+
+    @contextlib.contextmanager
+    def _surviving(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            self._running.pop(name).close()
+            self._results[name].problem = _FAILED
+            print(f"{name} failed on {self._row}: {failure}\n", file=sys.stderr)
 
 
-def _rate(start: Start) -> float:
-    """Each turn has an iterator of its own, so that none prefetches during another's turn."""
-    batches = start()
-    next(batches)
-    _images_in(batches, _SECONDS.value / 4)  # lets autotuning settle, and empties what was prefetched
-    began = time.perf_counter()
-    return _images_in(batches, _SECONDS.value) / (time.perf_counter() - began)
+def _check_names(names: Sequence[str], known: Collection[str], kind: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"There is no {kind} '{name}'. {suggest(name, known, f'{kind}s')}")
 
 
-def _images_in(batches: Iterator[Any], seconds: float) -> int:
-    end, images = time.perf_counter() + seconds, 0
-    while time.perf_counter() < end:
-        images += len(next(batches)["image"])
-    return images
+def _folder(row: str) -> str:
+    flag = _DATA[ROWS[row].data]
+    if not flag.value:
+        raise ConfigError(f"The row '{row}' needs --{flag.name}=FOLDER. Give it, or name the rows to run.")
+    if not any(Path(flag.value).glob("train/*/*")):
+        raise DataError(f"--{flag.name}: {flag.value} holds no train/CLASS/FILE.")
+    return os.path.abspath(flag.value)
 
 
-def _wait(pipe: "ginfeed.Pipeline", step: int) -> float:
-    began = time.perf_counter()
-    batches = pipe.iterate("train", start_step=step)
-    next(batches)
-    return time.perf_counter() - began
-
-
-def _spread(rates: Sequence[float]) -> str:
-    return f"{statistics.median(rates):,.0f} ({min(rates):,.0f}-{max(rates):,.0f})"
+def _confine(cores: int | None) -> int:
+    """Every process started from now on inherits the cores."""
+    allowed = sorted(os.sched_getaffinity(0))
+    if cores and cores > len(allowed):
+        raise ConfigError(f"--cores={cores} is more than the {len(allowed)} that this process may use.")
+    os.sched_setaffinity(0, allowed[:cores])
+    return len(allowed[:cores])
 
 
 if __name__ == "__main__":
-    console.run(main)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    app.run(lambda arguments: console.exit_status(lambda: main(arguments[1:])))

@@ -1,0 +1,44 @@
+"""Who takes part, and the environment that each needs."""
+
+import ast
+import subprocess
+import sys
+import venv
+from pathlib import Path
+from typing import NamedTuple
+
+OURS, FLOOR = "ginfeed", "floor"
+
+_FINISHED = "installed.txt"
+
+
+class Contestant(NamedTuple):
+    module: str
+    requirements: tuple[str, ...] = ()  # none for those that run in ginfeed's own environment
+
+    def runs(self, row: str) -> bool:
+        """Reads the file, since its imports are not installed here."""
+        source = (Path(__file__).parent / f"{self.module.replace('.', '/')}.py").read_text()
+        return any(isinstance(node, ast.FunctionDef) and node.name == row for node in ast.parse(source).body)
+
+
+CONTESTANTS = {
+    OURS: Contestant("ours"),
+    "published": Contestant("published"),
+    FLOOR: Contestant("floor"),
+}
+
+
+def python_of(name: str, environments: Path) -> str | None:
+    if not CONTESTANTS[name].requirements:
+        return sys.executable
+    return str(environments / name / "bin/python") if (environments / name / _FINISHED).exists() else None
+
+
+def install(name: str, environments: Path) -> None:
+    """A peer that fails to install is left out, after pip has said why."""
+    folder, requirements = environments / name, CONTESTANTS[name].requirements
+    print(f"Installing {name} in {folder}", file=sys.stderr)
+    venv.create(folder, symlinks=True, with_pip=True)
+    if subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *requirements]).returncode == 0:
+        (folder / _FINISHED).write_text("\n".join(requirements) + "\n")

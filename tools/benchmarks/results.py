@@ -1,0 +1,56 @@
+"""What was measured, as a table."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from ginfeed.tools.benchmarks.process import Turn
+
+LEGEND = """\
+Images/s: the median of the turns (lowest-highest). Ratio: ginfeed's speed over this one's, the median of the rounds.
+CPU and memory cover all of a loader's processes, less mapped files. First batch: from building it, imports aside."""
+
+_COLUMNS = {"Loader": -14, "Images/s": 26, "Ratio": 7, "CPU µs/image": 13, "First batch, s": 15, "Peak MB": 8}
+
+
+@dataclass
+class Result:
+    problem: str = ""  # why there are no figures
+    turns: list[Turn] = field(default_factory=list)
+    first_batch_seconds: float = 0
+    peak_bytes: int = 0
+
+    @property
+    def rates(self) -> list[float]:
+        return [turn.images / turn.seconds for turn in self.turns]
+
+    @property
+    def rate(self) -> float:
+        return statistics.median(self.rates)
+
+
+def table(results: dict[str, Result], ours: Result | None, markdown: bool) -> str:
+    lines = [list(_COLUMNS), *([name, *_cells(result, ours)] for name, result in results.items())]
+    if markdown:
+        lines.insert(1, ["---" if width < 0 else "--:" for width in _COLUMNS.values()])
+        return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n".join(" ".join(map(_aligned, cells, _COLUMNS.values())).rstrip() for cells in lines)
+
+
+def _aligned(cell: str, width: int) -> str:
+    return cell.ljust(-width) if width < 0 else cell.rjust(width)
+
+
+def _cells(result: Result, ours: Result | None) -> list[str]:
+    if result.problem:
+        return [result.problem, "", "", "", ""]
+    ratio = ""
+    if ours and ours is not result and not ours.problem:
+        ratio = f"{statistics.median(a / b for a, b in zip(ours.rates, result.rates, strict=True)):.2f}"
+    cpu = 1e6 * sum(turn.cpu_seconds for turn in result.turns) / sum(turn.images for turn in result.turns)
+    return [
+        f"{result.rate:,.0f} ({min(result.rates):,.0f}-{max(result.rates):,.0f})",
+        ratio,
+        f"{cpu:,.{1 if cpu < 100 else 0}f}",
+        f"{result.first_batch_seconds:.2f}",
+        f"{result.peak_bytes / 1e6:,.0f}",
+    ]
