@@ -21,7 +21,7 @@ from ginfeed.registry.fields import Example
 from ginfeed.registry.step import Step
 from ginfeed.walk import Walk, at_once, stack
 
-_PADDING = "it is padding, which fills up the last batch of an evaluation. It holds no example, and `valid` is false."
+_PADDING = "it is padding, which fills up the last batch of an evaluation."
 
 
 def explain(

@@ -26,7 +26,13 @@ class Stage:
     def _draws_as_text(self) -> Iterator[str]:
         """A line for each view, turn and inner step."""
         has_views = any(draw.view for draw in self.draws)
-        for (view, turns, step), draws in itertools.groupby(self.draws, lambda d: (d.view, d.iteration, d.step)):
+        # That a step was applied goes without saying if its own draws follow.
+        told = [
+            draw
+            for draw, following in itertools.zip_longest(self.draws, self.draws[1:])
+            if not (following and isinstance(draw.value, str) and draw.value == following.step)
+        ]
+        for (view, turns, step), draws in itertools.groupby(told, lambda d: (d.view, d.iteration, d.step)):
             where = [f"view {view}"] * has_views + [f"turn {'.'.join(map(str, turns))}"] * bool(turns)
             where += [step] * (step != self.name)
             values = ", ".join(f"{draw.name}={_brief(draw.value)}" for draw in draws)
@@ -57,7 +63,7 @@ class Explanation:
     problem: str | None  # why it is not valid
     stages: tuple[Stage, ...]  # replayed uncompiled, so low bits may differ from the stream's
     partners: tuple[Partner, ...]
-    example: Arrays | None  # the row itself, as `batch_at` gives it; None where that would raise
+    example: Arrays | None  # the row itself, as `batch_at` gives it; None for a bad record under ON_ERROR = 'raise'
     _meaning: Meaning
 
     @property
@@ -78,11 +84,15 @@ class Explanation:
             news = ", ".join(f"{name} {form}" for name, form in now.items() if before.get(name) != form)
             lines += [stage.name + f"  ->  {news}" * bool(news), *(f"    {line}" for line in stage._draws_as_text())]
             before = now
-        if self.example is not None:
-            lines += [""] * bool(self.stages) + ["In the batch"]
+        if self.example is not None and self.example["valid"]:
+            lines += ["", "In the batch"]
             lines += [
                 f"    {name} {_summary(name, value, self._meaning, True)}" for name, value in self.example.items()
             ]
+        elif self.example is not None:
+            lines += [""] * bool(self.stages) + ["In the batch, the row is blank, and `valid` is false."]
+        else:
+            lines += [""] * bool(self.stages) + ["The stream raises here. ON_ERROR = 'mask' would keep a blank row."]
         return "\n".join(lines).rstrip().encode(errors="backslashreplace").decode()
 
     __repr__ = __str__
@@ -124,5 +134,5 @@ def _brief(value: Any) -> str:
     if (array := np.asarray(value)).ndim == 0:
         return str(array) if array.dtype.kind in "biuO" else f"{float(array):.4g}"
     if array.size > _MOST_VALUES:
-        return f"[{_brief(array.flat[0])}, ... {array.size:,} values]"
+        return f"({array.size:,} values)"
     return f"[{', '.join(map(_brief, array))}]"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -56,20 +56,22 @@ def _ending_in(tail: str, split: Split) -> Iterator[tuple[int, str]]:
         for numbers in (split._files[field].numpy() for field in ("image", "mask") if field in split._files):
             yield from ((int(index), paths[numbers[index]]) for index in np.flatnonzero(np.isin(numbers, list(paths))))
         return
-    for index in tqdm.trange(len(split), desc="Searching", unit=" examples", delay=2, disable=None, leave=False):
+    for index in _progress(len(split)):
         if (text := split.describe(index)).endswith(tail):
             yield index, text
 
 
-def visits(config: Config, selection: Selection, training: bool, index: int, epochs: int) -> Iterator[Visit]:
+def visits(config: Config, selection: Selection, training: bool, index: int, epochs: int) -> list[Visit]:
     """An order has no inverse, and may repeat or skip an example. So this looks at every position."""
-    end = len(selection) * epochs
-    at_once = min(end, _POSITIONS_AT_ONCE)
-    locate = positions.locator(
-        dataclasses.replace(config, batch_size=at_once), selection, training, np.arange(at_once), 1, 1
-    )
-    for chunk in range(-(-end // at_once)):
-        records = locate(tf.constant(chunk, tf.int64))[0].record.numpy()
-        for position in (np.flatnonzero(records == index) + chunk * at_once).tolist():
-            if position < end:
-                yield Visit(position // len(selection), *divmod(position, config.batch_size))
+    end, found = len(selection) * epochs, list[int]()
+    in_chunks = dataclasses.replace(config, batch_size=(at_once := min(end, _POSITIONS_AT_ONCE)))
+    with tf.device("CPU"):
+        locate = positions.locator(in_chunks, selection, training, np.arange(at_once), 1, 1)
+        for chunk in _progress(-(-end // at_once)):
+            records = locate(tf.constant(chunk, tf.int64))[0].record.numpy()
+            found += (np.flatnonzero(records == index) + chunk * at_once).tolist()
+    return [Visit(place // len(selection), *divmod(place, config.batch_size)) for place in found if place < end]
+
+
+def _progress(count: int) -> Iterable[int]:
+    return tqdm.trange(count, desc="Searching", delay=2, disable=None, leave=False)

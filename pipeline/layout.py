@@ -32,12 +32,12 @@ def text(line: str, width: int = SHEET_WIDTH, color: Any = "black", size: int = 
 
 
 def paragraph(line: str, width: int, color: Any = "black", size: int = 13) -> Image.Image:
-    """Breaks a line between words."""
+    """Breaks a line between words, and indents what follows."""
     lines, font = [""], _font_for("", size)
     for word in line.split(" "):
         if lines[-1] and font.getlength(f"{lines[-1]} {word}".encode("ascii", "replace").decode()) > width:
-            lines.append("")
-        lines[-1] = f"{lines[-1]} {word}".lstrip()
+            lines.append("   ")
+        lines[-1] = f"{lines[-1]} {word}" if lines[-1] else word
     return below([text(each, width, color, size) for each in lines])
 
 

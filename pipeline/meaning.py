@@ -73,6 +73,7 @@ class Meaning:
     def caption(self, label: Any) -> list[str]:
         """A line for each class that a label names, with its weight if that is not whole."""
         values = np.ravel(label)
+        smoothing = 0.0
         if values.dtype.kind in "iu":
             lines = [self.class_name(int(number)) for number in values if number >= 0]
         elif len(values) < 2 or values.min() < 0 or values.max() > 1.001:  # a target, not weights
@@ -82,7 +83,8 @@ class Meaning:
             numbers = [int(n) for n in np.argsort(-values, kind="stable") if values[n] - smoothing >= _LEAST_WEIGHT]
             lines = [f"{values[n]:.0%} " * bool(values[n] <= 1 - _LEAST_WEIGHT) + self.class_name(n) for n in numbers]
         more = len(lines) - _MOST_CLASSES_NAMED
-        return lines[:_MOST_CLASSES_NAMED] + [f"and {more} more"] * (more > 0) or ["no label"]
+        spread = [f"{smoothing * (len(values) - len(lines)):.0%} smoothing"] * bool(smoothing)
+        return lines[:_MOST_CLASSES_NAMED] + [f"and {more} more"] * (more > 0) + spread or ["no label"]
 
 
 def _levels(ledger: Ledger, steps: Sequence[Step]) -> tuple[Any, Any] | None:

@@ -3,7 +3,6 @@
 import base64
 import html
 import io
-import os
 from typing import TYPE_CHECKING
 
 import tensorflow as tf
@@ -13,6 +12,7 @@ from ginfeed import previewing, strip
 from ginfeed.config import Config
 from ginfeed.explanation import Explanation
 from ginfeed.registry.errors import Error
+from ginfeed.registry.sources.record_files import is_prepared_by_tfds
 
 if TYPE_CHECKING:
     from ginfeed.api import Pipeline
@@ -30,14 +30,12 @@ def pipeline_text(config: Config) -> str:
 
 
 def pipeline_html(pipe: "Pipeline") -> str:
-    if not _is_at_hand(pipe):
-        batch = _text("No batch is shown until the data has been opened, as by pipe.info('train').")
-    else:
-        try:
-            splits = pipe._source.splits
+    batch = _text("No batch is shown until the data has been opened, as by pipe.info('train').")
+    try:
+        if splits := pipe._source.splits if _is_at_hand(pipe._config) else list(pipe._splits):
             batch = _picture(previewing.grid(pipe, "train" if "train" in splits else splits[0], 0, _ROWS, None))
-        except (Error, OSError, tf.errors.OpError) as error:
-            batch = _text(f"No batch can be shown. {error}")
+    except (Error, OSError, tf.errors.OpError) as error:
+        batch = _text(f"No batch can be shown. {error}")
     return _text(repr(pipe)) + batch + _folded("The resolved config", pipe.config_str())
 
 
@@ -45,15 +43,13 @@ def explanation_html(explanation: Explanation) -> str:
     return _picture(strip.strip(explanation)) + _folded("As text", str(explanation))
 
 
-def _is_at_hand(pipe: "Pipeline") -> bool:
-    """Whether a batch is sure to need no download. TFDS may start one for a name, and a plugin for anything."""
-    if not isinstance(data := pipe._config.data, tuple):
-        return bool(pipe._splits) or type(data).__module__.startswith("ginfeed.")
+def _is_at_hand(config: Config) -> bool:
+    """Whether opening the data can start no download. TFDS may start one for a name, and a plugin for anything."""
+    if not isinstance(data := config.data, tuple):
+        return data is None or type(data).__module__.startswith("ginfeed.")
     entry, location = data[0].entry, data[1]
-    is_local = "://" not in location and (
-        entry.name != "source.tfds" or os.path.isfile(f"{location}/dataset_info.json")
-    )
-    return bool(pipe._splits) or (entry.owner.startswith("ginfeed.") and is_local)
+    is_local = "://" not in location and (entry.name != "source.tfds" or is_prepared_by_tfds(location))
+    return entry.owner.startswith("ginfeed.") and is_local
 
 
 def _text(text: str) -> str:

@@ -11,14 +11,13 @@ from ginfeed import layout
 from ginfeed.meaning import Meaning
 from ginfeed.panels import Panel
 
-MOST_PANELS = 6  # of one example
-
-_LEAST_SIDE, _MOST_SIDE, _MOST_ANNOTATED_SIDE = 128, 224, 288
+_MOST_PANELS = 6  # of one example
+_LEAST_SIDE, _MOST_SIDE, _MOST_DETAILED_SIDE = 128, 224, 288
 _MOST_IN_LEGEND = 40
 _TINT = 0.45
 _COLORS = (
     (0, 130, 200), (230, 25, 75), (255, 225, 25), (60, 180, 75), (240, 50, 230), (70, 240, 240), (245, 130, 48),
-    (145, 30, 180), (190, 255, 60), (0, 128, 128), (250, 190, 212), (128, 0, 0), (170, 110, 40), (0, 0, 128),
+    (145, 30, 180), (0, 0, 160), (0, 128, 128), (250, 190, 212), (128, 0, 0), (170, 110, 40), (190, 255, 60),
 )  # fmt: skip
 
 
@@ -31,13 +30,13 @@ class Painter:
     def example(self, panels: Sequence[Panel], meaning: Meaning, side: int | None = None) -> Image.Image:
         """The panels side by side, each above its title and caption. `side` overrides their longer side."""
         tiles = []
-        for panel in panels[:MOST_PANELS]:
+        for panel in panels[:_MOST_PANELS]:
             picture = self._panel(panel, meaning, side)
             width = max(picture.width, _LEAST_SIDE)
-            lines = [layout.text(panel.title, width, layout.GREY, 11)] * bool(panel.title)
+            lines = [layout.text(panel.title, width, layout.GREY, 12)] * bool(panel.title)
             tiles.append(layout.below([picture, *lines, *(layout.text(line, width) for line in panel.caption)]))
-        if len(panels) > MOST_PANELS:
-            tiles.append(layout.text(f"+{len(panels) - MOST_PANELS} more", color=layout.GREY))
+        if len(panels) > _MOST_PANELS:
+            tiles.append(layout.text(f"+{len(panels) - _MOST_PANELS} more", color=layout.GREY))
         return layout.beside(tiles, 2)
 
     def legend(self) -> list[Image.Image]:
@@ -54,7 +53,7 @@ class Painter:
     def _panel(self, panel: Panel, meaning: Meaning, side: int | None) -> Image.Image:
         height, width = panel.pixels.shape[:2]
         longer = max(height, width)
-        most = _MOST_ANNOTATED_SIDE if panel.mask is not None or panel.boxes else _MOST_SIDE
+        most = _MOST_DETAILED_SIDE if panel.is_detailed else _MOST_SIDE
         scale = side / longer if side else min(-(-_LEAST_SIDE // longer), most / longer)
         size = max(round(width * scale), 1), max(round(height * scale), 1)
         resampling = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS
@@ -100,5 +99,5 @@ def _color(number: int) -> tuple[int, ...]:
 
 
 def _stripes(height: int, width: int) -> np.ndarray:
-    is_light = np.add.outer(np.arange(height), np.arange(width)) // 4 % 2
-    return np.repeat(is_light[..., None] * 255, 3, 2).astype(np.uint8)
+    is_light = np.add.outer(np.arange(height), np.arange(width)) % 8 > 1
+    return np.repeat(np.where(is_light, 235, 60)[..., None], 3, 2).astype(np.uint8)

@@ -17,6 +17,7 @@ class Panel:
     boxes: Sequence[tuple[np.ndarray, int | None]] = ()  # each with its class
     keypoints: Sequence[np.ndarray] = ()  # x, y and visibility
     caption: Sequence[str] = ()
+    is_detailed: bool = False  # whether its example has masks or boxes, which need a larger picture
 
 
 def panels(views: Sequence[Arrays], meaning: Meaning) -> list[Panel]:
@@ -33,7 +34,8 @@ def panels(views: Sequence[Arrays], meaning: Meaning) -> list[Panel]:
             titles = [f"view {number}"] * (len(views) > 1) + [title] * (max(len(images), len(masks)) > 1)
             boxes, keypoints = ((), ()) if place else _annotations(view, meaning)
             is_news = not place and (not number or captions[-1] != captions[-2])
-            result.append(Panel(", ".join(titles), pixels, mask, boxes, keypoints, captions[-1] if is_news else ()))
+            caption, is_detailed = captions[-1] if is_news else (), bool(masks or meaning.fields(view, "boxes"))
+            result.append(Panel(", ".join(titles), pixels, mask, boxes, keypoints, caption, is_detailed))
     return result
 
 

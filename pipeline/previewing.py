@@ -8,7 +8,7 @@ from PIL import Image
 
 from ginfeed import layout
 from ginfeed.meaning import Arrays, Meaning
-from ginfeed.painting import MOST_PANELS, Painter
+from ginfeed.painting import Painter
 from ginfeed.panels import panels
 from ginfeed.registry.errors import ConfigError
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ginfeed.api import Pipeline
 
 _GAP = 10
-_USUAL_PANELS = 32
+_USUAL_ROWS, _USUAL_HEIGHT = 32, 1100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,11 +55,10 @@ class _Rows:
 
 def grid(pipe: "Pipeline", split: str, step: int, count: int | None, training: bool | None) -> Image.Image:
     """The first `count` rows of a batch, or as many as make a picture of the usual size."""
-    rows, painter = _Rows.of(pipe, split, step, count or _USUAL_PANELS, training), Painter()
-    columns = max((layout.SHEET_WIDTH + _GAP) // (rows.tile(0, Painter()).width + _GAP), 1)
-    if count is None:
-        each = min(len(panels(rows.examples[:1], rows.meaning)), MOST_PANELS)
-        count = max(_USUAL_PANELS // each // columns, 1) * columns
+    rows, painter = _Rows.of(pipe, split, step, count or _USUAL_ROWS, training), Painter()
+    width, height = (side + _GAP for side in rows.tile(0, Painter()).size)
+    columns = max((layout.SHEET_WIDTH + _GAP) // width, 1)
+    count = count or columns * max(_USUAL_HEIGHT // height, 1)
     tiles = [rows.tile(row, painter) for row in range(min(count, len(rows.examples)))]
     table = layout.table([tiles[first : first + columns] for first in range(0, len(tiles), columns)], _GAP)
     return layout.below([rows.heading(len(tiles)), *painter.legend(), table], _GAP, _GAP)
@@ -73,5 +72,5 @@ def comparison(pipes: Mapping[str, "Pipeline"], split: str, step: int, count: in
         if [each["index"] for each in rows.examples] != [each["index"] for each in first.examples]:
             raise ConfigError(f"With {name}, the batch holds other examples, so they cannot be compared. Leave it out.")
     tiles = [[rows.tile(row, painter) for rows in columns.values()] for row in range(len(first.examples))]
-    names = [layout.paragraph(name.replace("/", "/ "), tile.width) for name, tile in zip(pipes, tiles[0], strict=True)]
+    names = [layout.text(name, size=15) for name in pipes]
     return layout.below([first.heading(len(tiles)), *painter.legend(), layout.table([names, *tiles], _GAP)], _GAP, _GAP)

@@ -6,6 +6,8 @@ Example:
   ginfeed preview cifar10.gin --data=shapes: --compare=augment/randaugment.gin,mix/cutmix.gin --out=grid.png
 """
 
+import collections
+import pathlib
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -52,8 +54,10 @@ def _columns(invocation: Invocation, overlays: Sequence[str]) -> dict[str, "ginf
     """A --gin_param may be meant for one overlay, so it is a mistake only if no column reads it."""
     if len(overlays) > _MOST_OVERLAYS:
         raise ginfeed.ConfigError(f"--compare takes at most {_MOST_OVERLAYS} overlays, not {len(overlays)}.")
-    columns = {"no overlay": [], **{overlay: [overlay] for overlay in overlays}}
-    pipes, refusals = {}, {line: list[Exception]() for line in invocation.flags.gin_param}
+    stems = [pathlib.Path(overlay).stem for overlay in overlays]
+    names = stems if len(set(stems)) == len(stems) else overlays
+    columns = {"no overlay": [], **{name: [overlay] for name, overlay in zip(names, overlays, strict=True)}}
+    pipes, refusals = {}, collections.Counter[str]()
     for name, files in columns.items():
         unread: list[str] = []
         while name not in pipes:
@@ -65,7 +69,7 @@ def _columns(invocation: Invocation, overlays: Sequence[str]) -> dict[str, "ginf
                 if not (found := re.match(r"bindings:(\d+): nothing reads", str(error))):
                     raise
                 unread.append(line := by_number[int(found[1]) - 1])
-                refusals[line].append(error)
-                if len(refusals[line]) == len(columns):
+                refusals[line] += 1
+                if refusals[line] == len(columns):
                     raise
     return pipes
