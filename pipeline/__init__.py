@@ -8,6 +8,7 @@ from ginfeed.registry.errors import ConfigError, DataError, Error
 from ginfeed.trainer_config import current, make_input_fn
 
 if TYPE_CHECKING:
+    from ginfeed import testing
     from ginfeed.api import Pipeline, load
     from ginfeed.registry.context import Context
     from ginfeed.registry.geometry import Affine, Crop, Flip, Pad, Resize
@@ -30,11 +31,13 @@ _LAZY = {
 __all__ = [
     "Affine", "ConfigError", "Context", "Crop", "DataError", "Error", "Flip", "Pad", "Pipeline", "Resize", "Source",
     "Split", "Step", "augmenter", "current", "decoder", "from_arrays", "label_transform", "load", "make_input_fn",
-    "mixer", "order", "restore_size", "source",
+    "mixer", "order", "restore_size", "source", "testing",
 ]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("ginfeed.testing")
     for module, names in _LAZY.items():
         if name in names:
             return getattr(importlib.import_module(f"ginfeed.{module}"), name)

@@ -1,7 +1,6 @@
 """Turns gin files, gin lines and mappings into a list of bindings, without touching gin's global state."""
 
 import dataclasses
-import importlib
 import os
 import re
 import tokenize
@@ -13,15 +12,12 @@ import ml_collections
 import numpy as np
 from gin import config_parser
 
+from ginfeed import gin_search
 from ginfeed.registry import catalog
-from ginfeed.registry.errors import ConfigError, suggest
+from ginfeed.registry.errors import ConfigError
 
 MAX_INCLUDE_DEPTH = 32
 MAX_FILE_BYTES = 16 << 20
-
-_HERE = Path(__file__).resolve().parent
-# A wheel holds the presets inside the package; a checkout holds them beside it.
-PRESETS = _HERE / "presets" if (_HERE / "presets").is_dir() else _HERE.parent / "gin"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,12 +52,12 @@ class Binding:
         return ".".join(filter(None, ["/".join(filter(None, [self.scope, self.selector])), self.parameter]))
 
     @property
-    def is_built_in(self) -> bool:
-        return bool(self.files) and self.files[-1].is_relative_to(PRESETS)
+    def is_from_preset(self) -> bool:
+        return bool(self.files) and gin_search.preset_name(self.files[-1]) is not None
 
 
 def preset_names() -> list[str]:
-    return sorted(path.relative_to(PRESETS).as_posix() for path in PRESETS.rglob("*.gin"))
+    return list(gin_search.presets())
 
 
 class Reader:
@@ -74,13 +70,7 @@ class Reader:
     def read_file(self, name: Any, parents: tuple[Path, ...] = (), where: str = "load") -> None:
         if not isinstance(name, str | os.PathLike):
             raise ConfigError(f"{where}: {name!r} is no gin file. Pass each path or preset name as an argument.")
-        folders = [*(parent.parent for parent in parents[-1:]), Path.cwd(), PRESETS]
-        candidates = (folder / Path(name).expanduser() for folder in folders)
-        path = next((candidate.resolve() for candidate in candidates if candidate.is_file()), None)
-        if path is None:
-            siblings = [str(Path(name).parent / near.name) for near in (folders[0] / name).parent.glob("*.gin")]
-            hint = suggest(str(name), [*preset_names(), *siblings], "presets")
-            raise ConfigError(f"{where}: there is no gin file or preset '{name}'. {hint}")
+        path = gin_search.find_file(name, _folders(parents), where)
         if path in parents:
             cycle = " -> ".join(file.name for file in (*parents[parents.index(path) :], path))
             raise ConfigError(f"{where}: these includes form a cycle: {cycle}. Remove one, or rename your file.")
@@ -92,8 +82,7 @@ class Reader:
             text = path.read_text(encoding="utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise ConfigError(f"{where}: cannot read '{path}' as UTF-8 text: {error}") from None
-        shown = path.relative_to(PRESETS).as_posix() if path.is_relative_to(PRESETS) else str(path)
-        self._read_text(text, shown, (*parents, path))
+        self._read_text(text, gin_search.preset_name(path) or str(path), (*parents, path))
 
     def read_bindings(self, bindings: Any) -> None:
         if isinstance(bindings, Mapping | ml_collections.ConfigDict):
@@ -112,19 +101,17 @@ class Reader:
                 case config_parser.IncludeStatement(included):
                     self.read_file(included, files, where)
                 case config_parser.ImportStatement(module):
-                    self._import(module, where)
+                    gin_search.import_module(module, _folders(files), where)
+                    self.imports += [] if module in self.imports else [module]
                 case config_parser.BindingStatement(scope, "macro" | "gin.macro", "value", value) if scope:
                     self.bindings.append(Binding("", scope, "", value, where, files))
                 case config_parser.BindingStatement(scope, selector, parameter, value):
                     self.bindings.append(Binding(scope, selector, parameter, value, where, files))
 
-    def _import(self, module: str, where: str) -> None:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise ConfigError(f"{where}: cannot import '{module}': {error}. Is it installed?") from error
-        if module not in self.imports:
-            self.imports.append(module)
+
+def _folders(files: tuple[Path, ...]) -> list[Path]:
+    """Where to look for what the last of `files` names."""
+    return [*(file.parent for file in files[-1:]), Path.cwd()]
 
 
 class _Parser(config_parser.ParserDelegate):

@@ -8,7 +8,7 @@ from typing import Any
 
 from ginfeed.gin_files import Binding, Macro, Reference
 from ginfeed.registry import catalog
-from ginfeed.registry.catalog import Entry
+from ginfeed.registry.entry import Entry
 from ginfeed.registry.errors import ConfigError, suggest
 from ginfeed.registry.step import Step
 from ginfeed.values import checked
@@ -71,10 +71,10 @@ class Resolver:
         """A line that nothing reads is a mistake that would otherwise pass in silence."""
         for key, binding in self._winners.items():
             fills_a_slot = not binding.parameter and binding.value and isinstance(binding.value, list)
-            is_overlay = binding.is_built_in and binding.files[-1].parent.name in ("augment", "mix")
+            is_overlay = binding.is_from_preset and binding.files[-1].parent.name in ("augment", "mix")
             if key in self.read or binding.where == "default" or self._was_expanded(binding):
                 continue
-            if not binding.is_built_in or (fills_a_slot and is_overlay):
+            if not binding.is_from_preset or (fills_a_slot and is_overlay):
                 raise ConfigError(f"{binding.where}: nothing reads {key}. {self._why_unread(binding)}")
 
     def _was_expanded(self, macro: Binding) -> bool:
@@ -133,6 +133,12 @@ class Resolver:
         return dataclasses.replace(binding, selector=selector)
 
     def _entry(self, selector: str, where: str, also: str | None = None) -> Entry:
+        entry = self._match(selector, where, also)
+        if clash := catalog.table.clash(entry.name):
+            raise ConfigError(f"{where}: {clash}")
+        return entry
+
+    def _match(self, selector: str, where: str, also: str | None) -> Entry:
         """As in gin, the end of a name is enough. A built-in comes first, so no plugin can take its place."""
         if selector in self._entries:
             return self._entries[selector]
@@ -145,7 +151,8 @@ class Resolver:
         same_ending = [name for name in self._entries if name.endswith(f".{selector.rpartition('.')[2]}")]
         hint = suggest(selector, [*(same_ending or self._entries), *filter(None, [also])], "steps")
         raise ConfigError(
-            f"{where}: nothing is registered as '{selector}'. {hint} For a plugin's step, import its module."
+            f"{where}: nothing is registered as '{selector}'. {hint} For a plugin's step, install its package or "
+            f"import its module.{catalog.table.complaints()}"
         )
 
 

@@ -90,7 +90,7 @@ def _canonical(value: Any) -> Any:
         defaults = {name: p.default for name, p in value.entry.parameters.items() if _is_writable(p.default)}
         arguments = {**defaults, **value.arguments}
         # A built-in's defaults never change. Leaving them out lets it gain parameters in later releases.
-        if value.entry.function.__module__.startswith("ginfeed."):
+        if value.entry.is_built_in:
             arguments = {
                 k: v for k, v in arguments.items() if k not in defaults or _canonical(v) != _canonical(defaults[k])
             }

@@ -1,81 +1,20 @@
-"""The table of registered steps, orders and sources, and the decorators that fill it."""
+"""The one table of registered steps, orders and sources, and the decorators that fill it."""
 
-import dataclasses
-import functools
-import importlib
-import inspect
-import pkgutil
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
+from ginfeed.registry.entry import Entry, Needs
 from ginfeed.registry.errors import ConfigError
 from ginfeed.registry.fields import PixelRange
+from ginfeed.registry.table import Table
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Needs = PixelRange | tuple[PixelRange, ...] | None
 
-# A family's prefix in gin, and the subfolder that holds its built-ins.
-FAMILIES = {
-    "decode": "decoders",
-    "augment": "augmenters",
-    "label": "labels",
-    "mix": "mixers",
-    "order": "orders",
-    "source": "sources",
-}
 _NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 
-
-@dataclasses.dataclass(frozen=True)
-class Entry:
-    """A registered function and what it declared. The decorators below explain the declarations."""
-
-    family: str
-    short_name: str
-    function: Callable[..., Any]
-    needs: Needs = None
-    gives: PixelRange | None = None
-    lazy: bool = False
-    joins_views: bool = False
-    group_size: int = 1
-    recognizes: Callable[[str], bool] | None = None
-
-    @property
-    def name(self) -> str:
-        return f"{self.family}.{self.short_name}" if self.family else self.short_name
-
-    @property
-    def owner(self) -> str:
-        return f"{self.function.__module__}.{self.function.__qualname__}"
-
-    @property
-    def accepted_ranges(self) -> tuple[PixelRange, ...]:
-        return (self.needs,) if isinstance(self.needs, str) else self.needs or get_args(PixelRange)
-
-    @functools.cached_property
-    def parameters(self) -> Mapping[str, inspect.Parameter]:
-        """What gin can bind: all but `(example, ctx)`, or a source's `location`."""
-        everything = list(inspect.signature(self.function).parameters.values())
-        bindable = everything[1 if self.family == "source" else 2 :]
-        return {p.name: p for p in bindable if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-
-
-_entries: dict[str, Entry] = {}
-
-
-def entries() -> Mapping[str, Entry]:
-    """Everything registered, by its full name in gin."""
-    _import_builtins()
-    return dict(_entries)
-
-
-@functools.cache
-def _import_builtins() -> None:
-    for folder in FAMILIES.values():
-        package = importlib.import_module(f"ginfeed.registry.{folder}")
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{module.name}")
+table = Table()
+entries = table.entries
 
 
 def _registers(family: str, name: str, **declared: Any) -> Callable[[Function], Function]:
@@ -92,26 +31,23 @@ def _registers(family: str, name: str, **declared: Any) -> Callable[[Function], 
                 raise ConfigError(
                     f"{entry.owner}: {pixel_range!r} is no pixel range. Use one of {get_args(PixelRange)}."
                 )
-        if not function.__module__.startswith("ginfeed."):
-            _import_builtins()  # so that a clash is laid at the plugin's door
-        # The same owner again is a notebook cell that ran twice.
-        if (taken := _entries.get(entry.name)) and taken.owner != entry.owner:
-            raise ConfigError(
-                f"{entry.owner} cannot register '{entry.name}': {taken.owner} already has. "
-                f"Give it a prefix of your own, such as 'acme.{name}'."
-            )
-        _entries[entry.name] = entry
+        if entry.numpy and (entry.lazy or entry.joins_views):
+            raise ConfigError(f"{entry.owner}: a numpy=True step gets one example's arrays. Drop lazy and joins_views.")
+        table.add(entry)
         return function
 
     return register
 
 
-def decoder(name: str, *, gives: PixelRange | None = None, lazy: bool = False) -> Callable[[Function], Function]:
+def decoder(
+    name: str, *, gives: PixelRange | None = None, lazy: bool = False, numpy: bool = False
+) -> Callable[[Function], Function]:
     """Registers `step(example, ctx, *, ...)` as `@decode.NAME()`. If it fails, the record is a bad one.
 
-    `gives` and `lazy` are as for `augmenter`.
+    The options are as for `augmenter`. With `numpy`, it turns the bytes of each image into uint8 [H, W, 3] and
+    those of each mask into integers [H, W, 1]; other fields keep their shapes and dtypes.
     """
-    return _registers("decode", name, gives=gives, lazy=lazy)
+    return _registers("decode", name, gives=gives, lazy=lazy, numpy=numpy)
 
 
 def augmenter(
@@ -121,6 +57,7 @@ def augmenter(
     gives: PixelRange | None = None,
     lazy: bool = False,
     joins_views: bool = False,
+    numpy: bool = False,
 ) -> Callable[[Function], Function]:
     """Registers `step(example, ctx, *, ...)` as `@augment.NAME()`.
 
@@ -131,21 +68,25 @@ def augmenter(
         lazy: The step reaches images and masks only through `ctx.size` and `ctx.warp`. Its geometry can
             then be fused with decoding and with its neighbours' geometry.
         joins_views: The step takes the list of all views, in place of one example.
+        numpy: The step takes and gives NumPy arrays, and runs in Python, on several threads at once. It is first
+            called on made-up examples, to learn the shapes that it gives.
     """
-    return _registers("augment", name, needs=needs, gives=gives, lazy=lazy, joins_views=joins_views)
+    return _registers("augment", name, needs=needs, gives=gives, lazy=lazy, joins_views=joins_views, numpy=numpy)
 
 
-def label_transform(name: str) -> Callable[[Function], Function]:
+def label_transform(name: str, *, numpy: bool = False) -> Callable[[Function], Function]:
     """Registers `step(example, ctx, *, ...)` as `@label.NAME()`. It runs in training and evaluation."""
-    return _registers("label", name)
+    return _registers("label", name, numpy=numpy)
 
 
-def mixer(name: str, *, group_size: int = 2, needs: Needs = None) -> Callable[[Function], Function]:
+def mixer(
+    name: str, *, group_size: int = 2, needs: Needs = None, numpy: bool = False
+) -> Callable[[Function], Function]:
     """Registers `step(group, ctx, *, ...)` as `@mix.NAME()`.
 
     Each field of `group` has a leading axis of `group_size` neighbouring rows, and so has each draw.
     """
-    return _registers("mix", name, group_size=group_size, needs=needs)
+    return _registers("mix", name, group_size=group_size, needs=needs, numpy=numpy)
 
 
 def order(name: str) -> Callable[[Function], Function]:

@@ -2,14 +2,18 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from ginfeed.registry.catalog import Entry
+from ginfeed.registry import numpy_steps
 from ginfeed.registry.context import Context
+from ginfeed.registry.entry import Entry
 from ginfeed.registry.errors import ConfigError, DataError
+from ginfeed.registry.hidden_randomness import Clearance
+from ginfeed.registry.numpy_context import rehearsal
 
 
 class _Located(ConfigError):
@@ -43,16 +47,36 @@ class Step:
                     f"it needs pixels in {' or '.join(self.entry.accepted_ranges)}, but after "
                     f"{ledger.range_set_by} they are {ledger.pixel_range}. {_remedy(ledger.pixel_range)}"
                 )
-            arguments = (example, ctx._with(_step=self, _per="row"))
-            try:
-                result = self.entry.function(*arguments, **{**self.arguments, **overrides})
-            except tf.errors.OperatorNotAllowedInGraphError:
-                # A Python `if` on a tensor. Converting every step would cost each start-up seconds.
-                converted = tf.autograph.to_graph(self.entry.function, recursive=False)
-                result = converted(*arguments, **{**self.arguments, **overrides})
+            ctx = ctx._with(_step=self, _per="row")
+            if self.entry.numpy:
+                result = numpy_steps.apply(self, example, ctx, overrides)
+            else:
+                if not self.entry.is_built_in and not tf.executing_eagerly():
+                    self._clearance.in_graph(
+                        lambda: self._invoke(_copied(example), rehearsal(ctx), overrides), ctx.training
+                    )
+                result = self._invoke(example, ctx, overrides)
         if self.entry.gives:
             ledger.pixel_range, ledger.range_set_by = self.entry.gives, repr(self)
         return result
+
+    def order(self, places: tf.Tensor, ctx: Any) -> Any:
+        """Calls an order, whose `ctx` is of another kind."""
+        if not self.entry.is_built_in:
+            self._clearance.in_graph(lambda: self._invoke(places, ctx, {}), training=True)
+        return self._invoke(places, ctx, {})
+
+    def _invoke(self, example: Any, ctx: Any, overrides: Mapping[str, Any]) -> Any:
+        try:
+            return self.entry.function(example, ctx, **{**self.arguments, **overrides})
+        except tf.errors.OperatorNotAllowedInGraphError:
+            # A Python `if` on a tensor. Converting every step would cost each start-up seconds.
+            converted = tf.autograph.to_graph(self.entry.function, recursive=False)
+            return converted(example, ctx, **{**self.arguments, **overrides})
+
+    @functools.cached_property
+    def _clearance(self) -> Clearance:
+        return Clearance(self.entry.function)
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
@@ -68,6 +92,11 @@ class Step:
             if isinstance(error, tf.errors.OpError) and tf.executing_eagerly():
                 raise  # the data's fault, not the config's
             raise _Located(f"{subject} failed with {type(error).__name__}: {error}") from error
+
+
+def _copied(example: Any) -> Any:
+    """A step may assign to the dict that it gets."""
+    return [dict(view) for view in example] if isinstance(example, list) else dict(example)
 
 
 def _remedy(pixel_range: str) -> str:
