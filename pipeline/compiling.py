@@ -10,7 +10,11 @@ import tensorflow as tf
 from ginfeed import program
 from ginfeed.program import Node, Slot, Values
 
+# No obstacle to compiling, but to looping over the batch.
+FEW_SHAPES = "it is compiled for each of a few sizes"
+
 _TINY = 128  # values
+_CONTROL_FLOW = {"Case", "If", "While", "StatelessCase", "StatelessIf", "StatelessWhile"}
 
 
 def probed(nodes: Sequence[Node]) -> list[Node]:
@@ -34,14 +38,32 @@ def probed(nodes: Sequence[Node]) -> list[Node]:
     return result
 
 
+def in_few_runs(nodes: Sequence[Node]) -> list[Node]:
+    """Puts compiled nodes together, and as late as can be: each call of XLA costs, and the last run can loop."""
+    depths: dict[Node, int] = {}  # runs, counted from the end. The even ones are compiled.
+    for node in reversed(nodes):
+        after = max((depth for user, depth in depths.items() if set(node.outputs) & set(user.inputs)), default=0)
+        depths[node] = after + (after + (not _is_compiled(node))) % 2
+    early = program.pruned(nodes, [slot for node in nodes if node.obstacle for slot in node.outputs])
+    return sorted(nodes, key=lambda node: (-depths[node], node not in early))
+
+
+def _is_compiled(node: Node) -> bool:
+    return node.obstacle in (None, FEW_SHAPES)
+
+
 def compiled_in_runs(nodes: Sequence[Node], wanted: Sequence[Slot]) -> list[Node]:
     """Joins each run of nodes that XLA can compile into one compiled node."""
     result: list[Node] = []
     done = 0
-    for free, run_of in itertools.groupby(nodes, lambda node: node.obstacle is None):
-        some = list(run_of)
-        done += len(some)
-        result += [_compiled(program.joined(some, program.needs(nodes[done:], wanted)))] if free else some
+    for free, run_of in itertools.groupby(nodes, _is_compiled):
+        run = list(run_of)
+        # What is slow to compile must not be compiled again for each size.
+        cut = max((number + 1 for number, node in enumerate(run) if node.obstacle), default=0)
+        is_slow = any(node.operations & _CONTROL_FLOW for node in run[cut:])
+        for some in filter(None, [run[:cut], run[cut:]] if is_slow else [run]):
+            done += len(some)
+            result += [_compiled(program.joined(some, program.needs(nodes[done:], wanted)))] if free else some
     return result
 
 
@@ -103,6 +125,10 @@ def _repeated(turn: Callable[..., list[Any]], count: int, inputs: list[tf.Tensor
     """
 
     def body(number: tf.Tensor, inputs: list[tf.Tensor], outputs: list[Any]) -> tuple[Any, ...]:
-        return number + 1, [tf.reshape(x, x.shape) for x in inputs], turn(number, inputs, outputs)
+        return number + 1, [_as_if_changed(x) for x in inputs], turn(number, inputs, outputs)
 
     return tf.while_loop(lambda number, *_: number < count, body, (0, inputs, outputs))[2]
+
+
+def _as_if_changed(x: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(x, x.shape) if x.shape.is_fully_defined() else x

@@ -12,6 +12,7 @@ from ginfeed import compiling, own_steps, positions, program
 from ginfeed.config import Config
 from ginfeed.data import Selection
 from ginfeed.program import Node, Slot
+from ginfeed.registry import sampling
 from ginfeed.registry.context import Ledger, Place
 from ginfeed.registry.deferred import Deferred
 from ginfeed.registry.errors import ConfigError, DataError
@@ -118,9 +119,13 @@ class Planner:
         opening: list[Node] = []
 
         def apply(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+            if function is Deferred.render:
+                return arguments[0].render(apply)
             node, result = program.trace(name, function, *arguments)
+            if function is sampling.sample and not arguments[0].shape.is_fully_defined():
+                node = dataclasses.replace(node, obstacle=compiling.FEW_SHAPES)
             nodes.append(node)
-            if function is Deferred.render and not arguments[0].is_plain:
+            if function in (Deferred.moved, Deferred.on_canvas) and not arguments[0].is_plain:
                 opening.append(node)
             return result
 
@@ -159,13 +164,12 @@ class Planner:
         plan = Plan(place, row, opened, nodes, 0, 0, 0, conditions, mixing, *facts)
         nodes = program.pruned(nodes, plan.wanted)
         fetched, decoded = (sum(node in nodes for node in part) for part in (fetching, decoding))
-        breakable = [node in decoding or node in opening for node in nodes]
+        breakable = {node.function for node in (*decoding, *opening)}
         nodes = compiling.probed(nodes)
-        guarded = max((n + 1 for n, node in enumerate(nodes) if breakable[n] and node.obstacle), default=0)
-        # What cannot be compiled goes as early as it can, so that more is left for the loop over the batch.
-        fixed, movable = nodes[: max(decoded, guarded)], nodes[max(decoded, guarded) :]
-        early = program.pruned(movable, [slot for node in movable if node.obstacle for slot in node.outputs])
-        nodes = [*fixed, *early, *(node for node in movable if node not in early)]
+        nodes = [*nodes[:decoded], *compiling.in_few_runs(nodes[decoded:])]
+        guarded = max(
+            (n + 1 for n, node in enumerate(nodes) if node.function in breakable and node.obstacle), default=0
+        )
         return dataclasses.replace(plan, nodes=nodes, fetched=fetched, decoded=decoded, guarded=guarded)
 
     def _refuse_unfixed(self, example: Example, group_size: int | None = None) -> None:

@@ -9,15 +9,19 @@ from ginfeed.registry import geometry, sampling
 from ginfeed.registry.geometry import Crop, Geometry
 from ginfeed.registry.kernels.resample import Extent, extent_of
 
+# `apply(name, function, *arguments)` gives the function's result: in slots when tracing, else in tensors.
+Apply = Callable[..., Any]
+
 
 class Deferred(NamedTuple):
     """What lazy steps find in place of an image or a mask: its origin, and the geometry applied so far."""
 
-    read: Callable[[Any, Crop | None], tf.Tensor]  # gives a window of `origin`, or all of it
+    read: Callable[..., tf.Tensor]  # (origin, window, rough=False) gives a window of `origin`, or all of it
     origin: Any
     extents: tuple[Extent, ...]  # before each of `moves`, and after the last
     moves: tuple[Geometry, ...] = ()
     ignore_label: int | None = None  # set for masks
+    margin: int = 0  # this many columns on each side of a `rough` window may be wrong, bar the picture's own
 
     @classmethod
     def of(cls, pixels: tf.Tensor, ignore_label: int | None) -> "Deferred":
@@ -51,14 +55,29 @@ class Deferred(NamedTuple):
         extent = geometry.extent_after(move, self.extent)
         return self._replace(extents=(*self.extents, extent), moves=(*self.moves, move))
 
-    def render(self) -> tf.Tensor:
-        if self.is_fixed and (start := sampling.start_of_chain(self.moves)) is not None:
-            source = self._replace(extents=self.extents[: start + 1], moves=self.moves[:start])
+    def render(self, apply: Apply = lambda name, function, *arguments: function(*arguments)) -> tf.Tensor:
+        """Its pixels. The work goes through `apply` in parts, so that each can be compiled with its neighbours."""
+        if not self.is_fixed or (start := sampling.start_of_chain(self.moves)) is None:
+            return apply(self.summary, Deferred.moved, self) if self.moves or not self.is_plain else self.origin
+        source = self._replace(extents=self.extents[: start + 1], moves=self.moves[:start])
+        chain = sampling.Chain(self.moves[start:], self.extents[start:], self.ignore_label)
+        name = self._replace(read=_read_pixels, moves=chain.moves).summary
+        margin = None if source.is_fixed else 0 if source.moves else self.margin
+        window, readings = apply("trace back", sampling.traced_back, chain, margin)
+        if window is None:
+            pixels = source.render(apply)
+            return apply(name, sampling.sample, pixels, pixels.shape[2], readings, chain)
+        reading = source._replace(moves=(*source.moves, Crop(0, 0, 0, 0))).summary
+        return apply(name, sampling.sample, *apply(reading, Deferred.on_canvas, source, window), readings, chain)
 
-            def read(window: Crop | None) -> tf.Tensor:
-                return (source.then(window) if window else source).render()
+    def on_canvas(self, window: tf.Tensor) -> tuple[tf.Tensor, int]:
+        def read(crop: Crop) -> tf.Tensor:
+            return self.then(crop).moved() if self.moves else self.read(self.origin, crop, rough=True)
 
-            return sampling.sample(read, self.moves[start:], self.extents[start:], self.ignore_label)
+        return sampling.on_canvas(read, window)
+
+    def moved(self) -> tf.Tensor:
+        """Its pixels, by one move after another."""
         window, moves = None, list(self.moves)
         while moves and isinstance(crop := moves[0], Crop):
             window = crop._replace(top=window.top + crop.top, left=window.left + crop.left) if window else crop
@@ -70,5 +89,5 @@ class Deferred(NamedTuple):
         return pixels if pixels.shape[:2] == sides else tf.ensure_shape(pixels, [*sides, None])
 
 
-def _read_pixels(pixels: tf.Tensor, window: Crop | None) -> tf.Tensor:
+def _read_pixels(pixels: tf.Tensor, window: Crop | None, rough: bool = False) -> tf.Tensor:
     return window.move_image(pixels) if window else pixels

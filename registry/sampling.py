@@ -1,4 +1,4 @@
-"""Computes a resize and the crops, pad and flips after it in one go: only the pixels that are kept.
+"""Computes a resize, and the crops, pad and flips around it, in one go: only the pixels that are kept.
 
 All of these act on rows and columns apart, so each output row and column can be traced back to the source.
 """
@@ -7,110 +7,147 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from ginfeed.registry.geometry import Crop, Flip, Geometry, Pad, Resize
-from ginfeed.registry.kernels import resample
-from ginfeed.registry.kernels.resample import Extent, extent_of
+from ginfeed.registry.kernels import interpolation, resample
+from ginfeed.registry.kernels.interpolation import Filter, Taps
+from ginfeed.registry.kernels.resample import Extent
 
-# XLA compiles once for each shape, so a window is padded to one of a few.
+# XLA compiles once for each shape, so a window of any size is laid on a canvas of one of a few.
 _SIDES = tuple(2**power for power in range(8, 29))
 
 
-class _Axis(NamedTuple):
-    """For each place on an axis of the output: the two places of the window that it lies between."""
+class Chain(NamedTuple):
+    """Moves that `sample` can take."""
 
-    first: tf.Tensor
-    second: tf.Tensor
-    weight: tf.Tensor
-    is_inside: tf.Tensor  # false on padding
+    moves: Sequence[Any]
+    extents: Sequence[Extent]  # before each move and, fixed, after the last
+    ignore_label: int | None  # set for masks
+
+
+class Reading(NamedTuple):
+    """What the places of one axis of the output read."""
+
+    taps: Taps
+    is_inside: Any  # false on padding, and None without a pad
+    start: Any  # of the window
+
+
+class _Axis(NamedTuple):
+    places: tf.Tensor  # for each place of the output, the one that it had just after the resize
+    is_inside: Any
+    before: Any  # the axis's length before the resize
+    after: Any
+    start: Any  # place i before the resize is place `start + direction * i` of the source
+    direction: Any
 
 
 def start_of_chain(moves: Sequence[Geometry]) -> int | None:
-    """Where the moves that `sample` can take begin, if it would save work."""
-    for start, move in reversed(list(enumerate(moves))):
+    """Where the last moves that make a chain begin."""
+    kinds = [type(move) for move in moves]
+    if Resize not in kinds:
+        return None
+    start = len(kinds) - 1 - kinds[::-1].index(Resize)
+    resize: Any = moves[start]
+    if resize.method not in interpolation.RADII or set(kinds[start:]) - {Resize, Crop, Pad, Flip}:
+        return None
+    if kinds[start:].count(Pad) > 1:
+        return None
+    while start and kinds[start - 1] in (Crop, Flip):
+        start -= 1
+    return start
+
+
+def traced_back(chain: Chain, margin: int | None) -> tuple[tf.Tensor | None, list[Reading]]:
+    """What each axis reads. With a `margin`, that is from a window with so many more columns on each side.
+
+    The window is given as its top, left, height and width, and then the margins that make it a canvas.
+    """
+    readings, starts, sides = [], [], []
+    for number, whole in enumerate(chain.extents[0]):
+        axis = _axis(number, chain)
+        resizing, start = _filter(axis, chain), 0
+        if margin is not None:
+            ends = [axis.start + axis.direction * end for end in resizing.span()]
+            start = tf.maximum(tf.minimum(*ends) - margin * number, 0)
+            starts.append(start)
+            sides.append(tf.minimum(tf.maximum(*ends) + 1 + margin * number, whole) - start)
+        if chain.ignore_label is None:
+            taps = _located(resizing.taps(), axis, start)
+        else:
+            nearest = resample.nearest(axis.places, axis.before, axis.after, _resize(chain).align_corners)
+            taps = _located(Taps(nearest, None), axis, start)
+        readings.append(Reading(taps, axis.is_inside, start))
+    if margin is None:
+        return None, readings
+    size = tf.stack(sides)
+    canvas = tf.reduce_min(tf.where(size[:, None] <= _SIDES, _SIDES, _SIDES[-1]), 1)
+    down, across = tf.unstack(tf.maximum(canvas, tf.minimum(canvas[::-1], 2 * canvas)) - size)  # square, if nearly
+    return tf.stack([*starts, *sides, 0, down, 0, across]), readings
+
+
+def on_canvas(read: Callable[[Crop], tf.Tensor], window: tf.Tensor) -> tuple[tf.Tensor, int]:
+    """[H, W * C], as TensorFlow pads two axes many times as fast as three, and C."""
+    corners, margins = tf.unstack(tf.reshape(window, [2, 4]))
+    pixels = read(crop := Crop(*tf.unstack(corners)))
+    channels = pixels.shape[2]
+    return tf.pad(tf.reshape(pixels, [crop.height, -1]), tf.reshape(margins, [2, 2]) * [[1], [channels]]), channels
+
+
+def sample(source: tf.Tensor, channels: int, readings: Sequence[Reading], chain: Chain) -> tf.Tensor:
+    """The chain's result, from its source or from the canvas."""
+
+    def along(number: int, pixels: tf.Tensor) -> tf.Tensor:
+        taps, _, start = readings[number]
+        if chain.ignore_label is not None:
+            return tf.gather(pixels, taps.pixels, axis=number)
+        if not _resize(chain).antialias:
+            return interpolation.blended(pixels, number, taps, None, None)
+        resizing = _filter(axis := _axis(number, chain), chain)
+        return interpolation.blended(
+            pixels, number, taps, lambda skipped: _located(resizing.taps(skipped), axis, start), resizing.reach
+        )
+
+    pixels = along(0, tf.reshape(source, [resample.side_of(source, 0), -1]))
+    if chain.ignore_label is None:  # else XLA fuses both passes, and computes each value of the first several times
+        pixels = interpolation.computed(pixels)
+    pixels = along(1, tf.reshape(pixels, [chain.extents[-1][0], -1, channels]))
+    pixels = tf.ensure_shape(pixels, [*chain.extents[-1], channels])
+    if not (pads := [move for move in chain.moves if isinstance(move, Pad)]):
+        return pixels
+    fill = float(pads[0].fill) if chain.ignore_label is None else chain.ignore_label
+    return tf.where((readings[0].is_inside[:, None] & readings[1].is_inside)[..., None], pixels, fill)
+
+
+def _located(taps: Taps, axis: _Axis, start: Any) -> Taps:
+    """Taps whose pixels count from `start` in the source."""
+    pixels = interpolation.computed(axis.start - start + axis.direction * taps.pixels)
+    return Taps(pixels, None if taps.weights is None else interpolation.computed(taps.weights))
+
+
+def _resize(chain: Chain) -> Resize:
+    return next(move for move in chain.moves if isinstance(move, Resize))
+
+
+def _filter(axis: _Axis, chain: Chain) -> Filter:
+    resize = _resize(chain)
+    return Filter(axis.places, axis.before, axis.after, resize.method, resize.antialias, resize.align_corners)
+
+
+def _axis(number: int, chain: Chain) -> _Axis:
+    lengths = [extent[number] for extent in chain.extents]
+    # Place i is now at `start + direction * i`. A resize settles the places, and the sum begins again.
+    places, is_inside, start, direction = tf.range(lengths[-1]), None, 0, 1
+    for move, before, after in reversed(list(zip(chain.moves, lengths, lengths[1:], strict=False))):
         if isinstance(move, Resize):
-            kinds = [type(later) for later in moves[start + 1 :]]
-            fits = set(kinds) <= {Crop, Pad, Flip} and kinds.count(Pad) <= 1 and (Crop in kinds or Pad in kinds)
-            return start if fits and move.method == "bilinear" and not move.antialias else None
-    return None
-
-
-def sample(
-    read: Callable[[Crop | None], tf.Tensor], moves: Sequence[Any], extents: Sequence[Extent], ignore_label: int | None
-) -> tf.Tensor:
-    """`extents` are those before each move and, fixed, after the last. `read` gives a window of the source."""
-    is_mask, is_fixed = ignore_label is not None, all(isinstance(side, int) for side in extents[0])
-    fill = ignore_label if is_mask else next((move.fill for move in moves if isinstance(move, Pad)), 0)
-
-    def trace_back() -> tuple[list[_Axis], list[tf.Tensor]]:
-        axes = [_trace_back(axis, moves, extents, is_mask) for axis in (0, 1)]
-        if is_fixed:
-            return axes, []
-        starts = [tf.reduce_min(axis.first) for axis in axes]
-        sides = [tf.reduce_max(axis.second) + 1 - start for axis, start in zip(axes, starts, strict=True)]
-        axes = [a._replace(first=a.first - s, second=a.second - s) for a, s in zip(axes, starts, strict=True)]
-        padded = [tf.reduce_min(tf.where(side <= _SIDES, _SIDES, _SIDES[-1])) for side in sides]
-        return axes, [*starts, *sides, *padded]
-
-    def interpolate(pixels: tf.Tensor, axes: list[_Axis]) -> tf.Tensor:
-        if is_mask:
-            return _nearest(pixels, axes[0], axes[1], fill)
-        # Without a barrier XLA fuses both passes, and computes each value of the first several times.
-        is_compiled = not (is_fixed or tf.executing_eagerly())
-        return _bilinear(pixels, axes[0], axes[1], fill, _barrier if is_compiled else tf.identity)
-
-    if is_fixed:
-        return interpolate(read(None), trace_back()[0])
-    axes, (top, left, height, width, padded_height, padded_width) = _compiled(trace_back)()
-    window = read(Crop(top, left, height, width))
-    channels = window.shape[2]
-    rows = tf.pad(
-        tf.reshape(window, [height, -1]), [[0, padded_height - height], [0, (padded_width - width) * channels]]
-    )
-    return _compiled(lambda rows: interpolate(tf.reshape(rows, [tf.shape(rows)[0], -1, channels]), axes))(rows)
-
-
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return function if tf.executing_eagerly() else tf.function(function, jit_compile=True, autograph=False)
-
-
-def _trace_back(axis: int, moves: Sequence[Any], extents: Sequence[Extent], is_mask: bool) -> _Axis:
-    places = tf.range(extents[-1][axis])
-    is_inside = tf.ones_like(places, tf.bool)
-    for move, before in reversed(list(zip(moves[1:], extents[1:-1], strict=True))):
-        if isinstance(move, Crop):
-            places += (move.top, move.left)[axis]
+            resized = start + direction * places, is_inside, before, after
+            start, direction = 0, 1
+        elif isinstance(move, Crop):
+            start += (move.top, move.left)[number]
         elif isinstance(move, Pad):
-            places -= (move.top, move.left)[axis]
-            is_inside = (places >= 0) & (places < before[axis])
-        elif move.vertical == (axis == 0):
-            places = tf.where(move.applies, before[axis] - 1 - places, places)
-    arguments = places, extents[0][axis], extents[1][axis], moves[0].align_corners
-    if is_mask:
-        taken = resample.nearest(*arguments)
-        return _Axis(taken, taken, tf.zeros([]), is_inside)
-    first, second, weight = resample.neighbours(*arguments)
-    return _Axis(first, second, weight, is_inside)
-
-
-def _nearest(mask: tf.Tensor, rows: _Axis, columns: _Axis, fill: Any) -> tf.Tensor:
-    taken = tf.gather(tf.gather(mask, rows.first), columns.first, axis=1)
-    return tf.where((rows.is_inside[:, None] & columns.is_inside)[..., None], taken, fill)
-
-
-def _bilinear(image: tf.Tensor, rows: _Axis, columns: _Axis, fill: Any, computed: Callable[..., Any]) -> tf.Tensor:
-    """Across, then down. Works on flat rows, as XLA vectorises badly over a last axis of three."""
-    channels = image.shape[2]
-    flat = tf.reshape(image, [extent_of(image)[0], -1])
-    values = (tf.reshape(places[:, None] * channels + tf.range(channels), [-1]) for places in columns[:2])
-    left, right = (tf.cast(tf.gather(flat, computed(places), axis=1), tf.float32) for places in values)
-    weight, is_inside = (computed(tf.repeat(of_columns, channels)) for of_columns in columns[2:])
-    across = computed(tf.where(is_inside, left + (right - left) * weight, float(fill)))
-    above, below = (tf.gather(across, places) for places in rows[:2])
-    blended = tf.where(rows.is_inside[:, None], above + (below - above) * rows.weight[:, None], float(fill))
-    return tf.reshape(blended, [rows.first.shape[0], columns.first.shape[0], channels])
-
-
-def _barrier(values: tf.Tensor) -> tf.Tensor:
-    return tf.ensure_shape(xla.optimization_barrier(values)[0], values.shape)
+            start -= (move.top, move.left)[number]
+            is_inside = (start + direction * places >= 0) & (start + direction * places < before)
+        elif move.vertical == (number == 0):
+            start = tf.where(move.applies, before - 1 - start, start)
+            direction = tf.where(move.applies, -direction, direction)
+    return _Axis(*resized, start, direction)

@@ -28,7 +28,8 @@ def image(
         if value.dtype == tf.string:
             opened = image_files.open_image(value, dct=dct, apply_exif=exif == "apply")
             height, width = tf.unstack(opened.size)
-            decoded[name] = Deferred(functools.partial(image_files.read, dct=dct), opened, ((height, width),))
+            read = functools.partial(image_files.read, dct=dct)
+            decoded[name] = Deferred(read, opened, ((height, width),), margin=image_files.MARGIN)
         elif value.dtype == tf.uint8:
             decoded[name] = image_files.to_rgb(value)
         else:

@@ -27,7 +27,7 @@ _PLAIN_SIDE = math.isqrt(MAX_PIXELS)
 _PLAIN_PNG_HEADER = [255] * 16 + [0, 0, _PLAIN_SIDE // 256 - 1, 255] * 2
 _EXIF_BYTES = 2**16  # the most that a JPEG segment holds
 # libjpeg interpolates colour from neighbouring columns, and not at all in a strip under five wide.
-_MARGIN = 4
+MARGIN = 4
 
 
 class Opened(NamedTuple):
@@ -63,19 +63,22 @@ def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
     )
 
 
-def read(opened: Opened, window: Window | None, *, dct: Dct) -> tf.Tensor:
-    """The picture, or exactly the pixels that a window inside it has."""
+def read(opened: Opened, window: Window | None, rough: bool = False, *, dct: Dct) -> tf.Tensor:
+    """The picture, or exactly the pixels that a window inside it has: if `rough`, bar `MARGIN` columns a side."""
     is_decoded = opened.jpeg == b""
     if window is None:
         return tf.cond(is_decoded, lambda: opened.pixels, lambda: _decode(opened.jpeg, dct))
     top, left, height, width = window
 
+    def decode(window: Window) -> tf.Tensor:
+        return tf.io.decode_and_crop_jpeg(opened.jpeg, list(window), channels=3, dct_method=_DCT_METHODS[dct])
+
     def decode_window() -> tf.Tensor:
-        first = tf.maximum(left - _MARGIN, 0)
-        end = tf.minimum(left + width + _MARGIN, opened.size[1])
-        wider = [top, first, height, end - first]
-        pixels = tf.io.decode_and_crop_jpeg(opened.jpeg, wider, channels=3, dct_method=_DCT_METHODS[dct])
-        return _cut(pixels, height, (0, left - first, height, width))
+        if rough:
+            return decode((top, left, height, width))
+        first = tf.maximum(left - MARGIN, 0)
+        end = tf.minimum(left + width + MARGIN, opened.size[1])
+        return _cut(decode((top, first, height, end - first)), height, (0, left - first, height, width))
 
     return tf.cond(is_decoded, lambda: _cut(opened.pixels, opened.size[0], window), decode_window)
 

@@ -9,8 +9,11 @@ Method = Literal["bilinear", "bicubic", "nearest", "area", "lanczos3"]
 
 
 def extent_of(pixels: tf.Tensor) -> Extent:
-    height, width = (tf.shape(pixels)[axis] if pixels.shape[axis] is None else pixels.shape[axis] for axis in (-3, -2))
-    return height, width
+    return side_of(pixels, -3), side_of(pixels, -2)
+
+
+def side_of(pixels: tf.Tensor, axis: int) -> Any:
+    return tf.shape(pixels)[axis] if pixels.shape[axis] is None else pixels.shape[axis]
 
 
 def pad(pixels: tf.Tensor, corner: Extent, canvas: Extent, fill: float) -> tf.Tensor:
@@ -31,23 +34,14 @@ def resize(image: tf.Tensor, extent: Extent, method: Method, antialias: bool) ->
 
 def nearest(places: tf.Tensor, before: Any, after: Any, align_corners: bool) -> tf.Tensor:
     """The pixels that places of a resized axis take, with the rounding of TensorFlow's own op."""
-    steps, scale = tf.cast(places, tf.float32), _scale(before, after, align_corners)
+    steps, scale = tf.cast(places, tf.float32), scale_of(before, after, align_corners)
     position = steps * scale if align_corners else (steps + 0.5) * scale
     below = tf.floor(position)
     taken = tf.where(position >= below + 0.5, below + 1, below) if align_corners else below
     return tf.clip_by_value(tf.cast(taken, tf.int32), 0, before - 1)
 
 
-def neighbours(places: tf.Tensor, before: Any, after: Any, align_corners: bool) -> tuple[tf.Tensor, ...]:
-    """The two pixels between which places of a resized axis lie, and the weight of the second."""
-    steps, scale = tf.cast(places, tf.float32), _scale(before, after, align_corners)
-    position = steps * scale if align_corners else (steps + 0.5) * scale - 0.5
-    below = tf.floor(position)
-    first, second = (tf.clip_by_value(tf.cast(below, tf.int32) + more, 0, before - 1) for more in (0, 1))
-    return first, second, position - below
-
-
-def _scale(before: Any, after: Any, align_corners: bool) -> tf.Tensor:
+def scale_of(before: Any, after: Any, align_corners: bool) -> tf.Tensor:
     # XLA multiplies by a reciprocal in place of dividing. In float64, that still rounds to the right float32.
     before, after = (tf.cast(side, tf.float64) - int(align_corners) for side in (before, after))
     return tf.cast(before / tf.maximum(after, 1), tf.float32)

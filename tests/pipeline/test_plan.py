@@ -48,7 +48,7 @@ def test_fused_decoding_equals_decoding_then_cropping():
         steps = ", ".join([*before, "@augment.area_crop(), @augment.resize()"])
         lines = [f"Pipeline.train = [{steps}]", "augment.resize.size = 96"]
         pipe = ginfeed.load(data=shared("data/photos"), batch_size=50, bindings=lines)
-        assert ("(decode, crop, resize)" in obstacles(pipe)) == (not before)
+        assert ("(decode, crop)" in obstacles(pipe)) == (not before)
         return take(pipe, 8)
 
     assert_same(rows(), rows("@augment.test.untouched()"))
