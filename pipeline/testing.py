@@ -1,1 +1,193 @@
-"""Checks for the authors of steps."""
+"""For the authors of steps: the checks that every built-in step passes."""
+
+import functools
+import io
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from ginfeed import api, own_steps, positions
+from ginfeed.feed import Feed
+from ginfeed.registry import catalog
+from ginfeed.registry.entry import Entry
+from ginfeed.registry.errors import ConfigError, Error, suggest
+from ginfeed.registry.source import Source
+from ginfeed.registry.sources.arrays import from_arrays
+from ginfeed.walk import Walk, at_once, stack
+
+__all__ = ["check_step"]
+
+_Batch = Mapping[str, np.ndarray]
+
+_PHASES = {"decode": "decode", "augment": "train", "label": "labels", "mix": "mix"}
+_STEP = 2  # with the default data, the first epoch ends inside it
+_OTHER_SEEDS = 32  # a step may act on few rows
+
+
+def check_step(
+    step: str | Callable[..., Any],
+    *gin_files: str | os.PathLike[str],
+    data: str | os.PathLike[str] | Source | None = None,
+    bindings: str | Sequence[str] = (),
+) -> None:
+    """Raises an AssertionError that says which promise a decoder, augmenter, label transform or mixer breaks.
+
+    Args:
+        step: The registered function, or its name in gin, such as 'augment.acme.dim'.
+        gin_files: A config that holds the step. Without one, it is checked on its own.
+        data: As for `load`, with a split `train`. By default small labelled images, as PNG files for a decoder.
+        bindings: Gin lines, for the step's parameters or to put other steps around it.
+    """
+    entry = _entry(step)
+    lines = [bindings] if isinstance(bindings, str) else bindings
+    if data is None and not gin_files:
+        data = _noise(as_files=entry.family == "decode")
+
+    def load(resizes: bool) -> api.Pipeline:
+        around = [] if gin_files else _alone(entry, resizes)
+        return api.load(*gin_files, data=data, batch_size=2 * max(entry.group_size, 2), bindings=[*around, *lines])
+
+    pipe = load(resizes=False)
+    if f"{entry.name}()" not in pipe.config_str():
+        raise ConfigError(f"The config has no @{entry.name}(). Add it, or leave out the gin files.")
+    try:
+        pipe.info("train")
+    except ConfigError as error:  # any other is raised again by the first check
+        # The data's pictures may differ in size, and a crop may leave the size to a later step.
+        if "unfixed" in str(error) and not any("Pipeline.train" in line for line in lines):
+            pipe = load(resizes=True)
+    for promise, check in _Checks(entry, pipe).all():
+        try:
+            check()
+        except (Error, AssertionError) as error:
+            raise AssertionError(f"@{entry.name}() breaks the promise '{promise}': {error}") from error
+
+
+class _Checks:
+    def __init__(self, entry: Entry, pipe: api.Pipeline) -> None:
+        self._entry, self._pipe = entry, pipe
+
+    def all(self) -> Iterator[tuple[str, Callable[[], Any]]]:
+        yield "builds and runs, with fixed shapes", self._has_fixed_shapes
+        yield "deterministic", lambda: _compare(self._batch, self._from_the_start())
+        yield "resumes", lambda: _compare(self._batch, next(self._pipe.iterate("train", start_step=_STEP)))
+        yield "the same on any host count", self._is_the_same_on_another_host
+        yield "compiled agrees with uncompiled", self._agrees_with_uncompiled
+        yield "a new seed gives new bytes", self._follows_the_seed
+
+    @functools.cached_property
+    def _feed(self) -> Feed:
+        return self._pipe._feed("train", True)
+
+    @functools.cached_property
+    def _batch(self) -> _Batch:
+        return self._from_the_start()
+
+    def _from_the_start(self) -> _Batch:
+        return next(itertools.islice(self._pipe.iterate("train"), _STEP, None))
+
+    def _has_fixed_shapes(self) -> None:
+        for name, spec in self._feed.element_spec.items():
+            rows = self._batch[name]
+            if (rows.shape, rows.dtype) != (tuple(spec.shape), spec.dtype.as_numpy_dtype):
+                raise AssertionError(f"'{name}' is {rows.dtype} {rows.shape}, and was declared as {spec}.")
+            if spec.dtype.is_floating and np.isnan(rows.astype(np.float32)).any():
+                raise AssertionError(f"'{name}' holds NaN.")
+        if not self._batch["valid"].all():
+            raise AssertionError("a row is a bad record.")
+
+    def _is_the_same_on_another_host(self) -> None:
+        own = self._pipe.batch_at("train", _STEP, host_index=1, host_count=len(self._batch["index"]))
+        _compare({name: rows[1:2] for name, rows in self._batch.items()}, own)
+
+    def _agrees_with_uncompiled(self) -> None:
+        for name, (rows, is_levels) in self._replayed.items():
+            found = self._batch[name]
+            if rows.dtype.kind not in "OSb" and (is_levels or rows.dtype.kind not in "iu"):
+                # A value on the edge between two levels may be truncated to either.
+                rounding = 1e-4 if rows.dtype.itemsize > 2 else 1e-2
+                is_close = np.isclose(found.astype(float), rows.astype(float), rounding, 1 if is_levels else 2e-3)
+                found = np.where(is_close, rows, found)
+            _compare({name: rows}, {name: found})
+
+    def _follows_the_seed(self) -> None:
+        if not any(step.entry is self._entry for step in self._feed.plan.ledger.drawn_by.values()):
+            return
+        for offset in range(1, _OTHER_SEEDS + 1):
+            other = self._replay((self._feed.config.seed + offset) % 2**64)
+            if any(not np.array_equal(rows, other[name][0]) for name, (rows, _) in self._replayed.items()):
+                return
+        raise AssertionError(f"it draws, but {_OTHER_SEEDS} other seeds gave the same batch. Does it use its draws?")
+
+    @functools.cached_property
+    def _replayed(self) -> dict[str, tuple[np.ndarray, bool]]:
+        return self._replay(self._feed.config.seed)
+
+    def _replay(self, seed: int) -> dict[str, tuple[np.ndarray, bool]]:
+        """The batch's examples, op by op. With each field comes whether it is pixels in whole levels."""
+        feed, config, index = self._feed, self._feed.config, self._batch["index"]
+        group_size = feed.plan.mixing.group_size if feed.plan.mixing else 1
+        rows = np.arange(len(index))
+        position = _STEP * len(index) + rows
+        epoch, step = position // len(feed.selection), np.full_like(rows, _STEP)
+        groups, levels = [], set[str]()
+        with tf.device("CPU"):
+            places = positions.place_of(seed, index, epoch, step, rows // group_size, position)
+            for group in rows.reshape(-1, group_size):
+                ledgers = [feed.planner._ledger() for _ in group]
+                examples = [
+                    feed.planner.replay(_rows_of(places, row), feed.plan.size, ledger=ledger)
+                    for row, ledger in zip(group, ledgers, strict=True)
+                ]
+                fields = {name: stack([example[name] for example in examples]) for name in examples[0]}
+                levels |= {name for name, values in fields.items() if values.dtype == tf.uint8}
+                walk = Walk(at_once, ledgers[0], _rows_of(places, group), fields, {})
+                walk.take([*config.steps["mix"], own_steps.cast(config.dtype)])
+                groups.append(walk.example)
+        return {name: (np.concatenate([group[name] for group in groups]), name in levels) for name in groups[0]}
+
+
+def _rows_of(places: Any, rows: Any) -> Any:
+    return tf.nest.map_structure(lambda values: tf.gather(values, rows), places)
+
+
+def _compare(expected: _Batch, found: _Batch) -> None:
+    for name, rows in expected.items():
+        if rows.shape != found[name].shape:
+            raise AssertionError(f"'{name}' has the shape {rows.shape} one way, and {found[name].shape} the other.")
+        if count := np.count_nonzero(rows != found[name]):
+            raise AssertionError(f"{count:,} of the {rows.size:,} values of '{name}' differ.")
+
+
+def _entry(step: str | Callable[..., Any]) -> Entry:
+    steps = {name: entry for name, entry in catalog.entries().items() if entry.family in _PHASES}
+    name = step.removeprefix("@").removesuffix("()") if isinstance(step, str) else None
+    found = [entry for entry in steps.values() if name in (entry.name, entry.short_name) or step is entry.function]
+    if len(found) != 1:
+        hint = suggest(name or getattr(step, "__name__", ""), [entry.name for entry in found] or steps, "steps")
+        raise ConfigError(f"{step!r} is not one registered decoder, augmenter, label transform or mixer. {hint}")
+    return found[0]
+
+
+def _alone(entry: Entry, resizes: bool) -> list[str]:
+    """Gin for a pipeline of this step, and what it needs around it."""
+    scalers = {"0..255": [], "0..1": ["@check/augment.rescale()"], "normalized": ["@check/augment.normalize()"]}
+    steps = {"train": min((scalers[pixel_range] for pixel_range in entry.accepted_ranges), key=len)}
+    steps.setdefault(_PHASES[entry.family], []).append(f"@{entry.name}()")
+    steps["train"] += ["@check/augment.resize()"] * resizes
+    lines = [f"Pipeline.{phase} = [{', '.join(names)}]" for phase, names in steps.items()]
+    return [*lines, *["check/augment.resize.size = 64"] * resizes]
+
+
+def _noise(as_files: bool) -> Source:
+    def encoded(image: np.ndarray) -> bytes:
+        Image.fromarray(image).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
+
+    images = np.random.default_rng(0).integers(0, 256, (10, 24, 32, 3), np.uint8)
+    return from_arrays(train={"image": [*map(encoded, images)] if as_files else images, "label": np.arange(10) % 5})

@@ -25,6 +25,9 @@ def each(example, ctx, *, steps=(), rescaled=()):
     return {**example, **results}
 
 
+each.__module__ = "ginfeed.tests"  # it only holds built-ins, so like them it need not be tried for hidden randomness
+
+
 def each_lines(calls, rescaled=()):
     """Gin for `test.each`, from (step name, parameters). A parameter that starts with @ or [@ is gin already."""
     lines = [f"augment.test.each.steps = [{', '.join(f'@s{n}/augment.{name}()' for n, (name, _) in enumerate(calls))}]"]

@@ -6,6 +6,7 @@ import pytest
 
 from ginfeed.gin_files import preset_names
 from ginfeed.registry import catalog
+from ginfeed.tools import list_command
 from support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,7 +32,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
 
 
-def test_every_preset_and_built_in_step_is_named():
+def test_every_preset_is_named():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    built_in = [e.short_name for e in catalog.entries().values() if e.function.__module__.startswith("ginfeed.")]
-    assert [name for name in (*preset_names(), *built_in) if not re.search(rf"[`.]{name}[`:(]", text)] == []
+    assert [name for name in preset_names() if f"`{name}`" not in text] == []
+
+
+def test_the_reference_of_steps_is_current():
+    built_in = [e for e in catalog.entries().values() if e.function.__module__.startswith("ginfeed.registry.")]
+    assert [entry.name for entry in built_in if not entry.function.__doc__] == []
+    expected = list_command.markdown(list_command.steps(built_in)) + "\n"
+    assert (ROOT / "docs/steps.md").read_text("utf-8") == expected, "Run: ginfeed list --markdown > docs/steps.md"

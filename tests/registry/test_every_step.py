@@ -1,14 +1,18 @@
 """Walks the registry and the presets, so that nothing can be added without keeping the promises."""
 
-import numpy as np
 import pytest
+import tensorflow as tf
 from step_support import each_lines
 
 import ginfeed
-from ginfeed import positions
+from ginfeed import compiling, positions
+from ginfeed.data import select
 from ginfeed.gin_files import preset_names
+from ginfeed.plan import Planner
 from ginfeed.registry import catalog
-from support import assert_same, noise
+from ginfeed.testing import check_step
+from ginfeed.walk import Walk, at_once
+from support import noise
 
 TWO = "[@augment.invert(), @augment.posterize()]"
 REQUIRED = {
@@ -20,15 +24,16 @@ REQUIRED = {
     "inception_color": {"fast_mode": False},
     "resize_to_range": {"crop_size": 9, "max_size": 9},
 }
-# These need other fields or a later step, so a config of their own takes them through the same checks.
-IN_CONFIGS = {
-    "area_crop": ("imagenet.gin",),
-    "random_scale": ("deeplab.gin",),
-    "join_views": ("simclr.gin",),
-    "join_frames": ("deeplab_video.gin", "NORMALIZE = @augment.join_frames()"),
-    "drop_small_boxes": ("detection.gin", "AUGMENT = @augment.drop_small_boxes()"),
-}
+# These need other fields or a later step. Compiling costs most, so here and below many steps share one check.
+TOGETHER = """
+Pipeline.fields = ['image', 'prev_image', 'boxes', 'boxes_label']
+Pipeline.train = [@augment.random_scale(), @augment.area_crop(), @augment.resize(), @augment.drop_small_boxes(),
+                  @augment.views(), @augment.flip(), @augment.join_frames(), @augment.join_views()]
+resize.size = 12
+MAX_BOXES = 2
+"""
 LABEL_STEPS = """
+Pipeline.decode = [@decode.image(), @decode.mask()]
 Pipeline.labels = [@label.offset(), @label.remap(), @label.noise(), @label.ids(), @label.rename_fields(),
                    @label.drop_fields(), @label.one_hot(), @label.multi_hot(), @label.smooth(), @label.keep_fields()]
 offset.by = 1
@@ -36,10 +41,12 @@ remap.table = {1: 0, 2: 1, 3: 2, 4: 3, 5: 0}
 noise.rate = 0.5
 rename_fields.names = {'element_id': 'id'}
 drop_fields.names = ['position']
-keep_fields.names = ['image', 'label', 'id']
+keep_fields.names = ['image', 'mask', 'label', 'id']
 """
 PRESETS = [name for name in preset_names() if "/" not in name]
 OVERLAYS = [name for name in preset_names() if "/" in name]
+# Between them they have every kind of field, views, and pictures that end up flat.
+TRACED = ["cifar10_standardized.gin", "deeplab_video.gin", "detection.gin", "simclr.gin"]
 
 
 def built_in(family):
@@ -52,61 +59,56 @@ def load(*files, bindings=()):
     return ginfeed.load(*files, data="shapes:", batch_size=4, bindings=["source.shapes.size = 32", *sizes, *bindings])
 
 
-def assert_keeps_the_promises(pipe, replays=True):
-    batch, spec = pipe.batch_at("train", 7), pipe.info("train").element_spec
-    assert {name: (rows.shape, rows.dtype) for name, rows in batch.items()} == {
-        name: (tuple(each.shape), each.dtype.as_numpy_dtype) for name, each in spec.items()
-    }
-    assert batch["valid"].all()
-    assert_same(
-        pipe.batch_at("train", 7, host_index=1, host_count=4), {name: rows[1:2] for name, rows in batch.items()}
-    )
-    feed = pipe._feed("train", None)
-    for row in range(4 if replays else 0):
-        position = 7 * 4 + row
-        place = positions.place_of(0, batch["index"][row], position // len(feed.selection), 7, row, position)
-        for name, value in feed.planner.replay(place, None).items():
-            errors = np.abs(value.numpy().astype(float) - batch[name][row])
-            # A value on the edge between two levels may be truncated to either.
-            assert errors.max() <= (1 if value.dtype == np.uint8 else 2e-3), name
+def distinct_presets():
+    """Those that differ only in their data are one stream here."""
+    return list({load(preset).fingerprint: preset for preset in reversed(PRESETS)}.values())
 
 
-@pytest.mark.parametrize("part", range(3))
-def test_each_augmenter_keeps_the_promises_and_compiles(part):
-    entries = [entry for entry in built_in("augment") if entry.short_name not in IN_CONFIGS][part::3]
+@pytest.fixture
+def obstacles(monkeypatch):
+    """Fills with why each node that is planned cannot be compiled, or None."""
+    found, probed = {}, compiling.probed
+
+    def noting(nodes):
+        nodes = probed(nodes)
+        found.update({node.name: node.obstacle for node in nodes})
+        return nodes
+
+    monkeypatch.setattr(compiling, "probed", noting)
+    return found
+
+
+def test_each_augmenter_keeps_the_promises_and_compiles(obstacles):
+    others = ("random_scale", "area_crop", "drop_small_boxes", "join_frames", "join_views")
+    assert all(f"@augment.{name}()" in TOGETHER for name in others)
+    entries = [entry for entry in built_in("augment") if entry.short_name not in others]
     calls = [(entry.short_name, REQUIRED.get(entry.short_name, {})) for entry in entries]
     lines = each_lines(calls, [number for number, entry in enumerate(entries) if entry.needs == "0..1"])
-    data = ginfeed.from_arrays(train={"image": noise(50, 12, 16)})
-    pipe = ginfeed.load(data=data, batch_size=4, bindings=["Pipeline.train = @augment.test.each()", *lines])
-    assert_keeps_the_promises(pipe)
-    assert not any(node.obstacle for node in pipe._feed("train", None).plan.nodes)
+    check_step("augment.test.each", data=ginfeed.from_arrays(train={"image": noise(10, 12, 16)}), bindings=lines)
+    assert obstacles["augment.test.each"] is None
 
 
-@pytest.mark.parametrize("step", IN_CONFIGS)
-def test_each_other_augmenter_keeps_the_promises(step):
-    pipe = load(IN_CONFIGS[step][0], bindings=IN_CONFIGS[step][1:])
-    assert f"augment.{step}()" in pipe.config_str()
-    assert_keeps_the_promises(pipe)
+def test_each_other_augmenter_keeps_the_promises():
+    check_step("augment.area_crop", data="shapes:", bindings=TOGETHER)
 
 
-def test_each_label_transform_keeps_the_promises():
-    assert all(f"@{entry.name}()" in LABEL_STEPS for entry in built_in("label"))
-    assert_keeps_the_promises(load("cifar10.gin", bindings=[LABEL_STEPS]))
+def test_each_decoder_and_label_transform_keeps_the_promises():
+    assert all(f"@{entry.name}()" in LABEL_STEPS for entry in (*built_in("decode"), *built_in("label")))
+    pictures = {"image": noise(10), "mask": noise(10, seed=1)[..., :1]}
+    files = {name: [tf.io.encode_png(picture).numpy() for picture in each] for name, each in pictures.items()}
+    data = ginfeed.from_arrays(train={**files, "label": [0, 1, 2, 3, 4] * 2})
+    check_step("label.noise", data=data, bindings=LABEL_STEPS)
 
 
-@pytest.mark.parametrize("name", [entry.short_name for entry in built_in("mix")])
-def test_each_mixer_keeps_the_promises_compiled_or_not(name, monkeypatch):
-    pipe = load("cifar10.gin", f"mix/{name}.gin")
-    assert_keeps_the_promises(pipe, replays=False)
-    assert not any(node.obstacle for node in pipe._feed("train", None).plan.mixing.nodes)
-    monkeypatch.setattr("ginfeed.program._obstacle", lambda *_: "this test wants it uncompiled")
-    for field, rows in load("cifar10.gin", f"mix/{name}.gin").batch_at("train", 7).items():
-        np.testing.assert_allclose(rows, pipe.batch_at("train", 7)[field], atol=1e-4)
+def test_each_mixer_keeps_the_promises_and_compiles(obstacles):
+    names = [entry.name for entry in built_in("mix")]
+    check_step(names[0], bindings=f"Pipeline.mix = [{', '.join(f'@{name}()' for name in names)}]")
+    assert [obstacles[name] for name in names] == [None] * len(names)
 
 
-@pytest.mark.parametrize("preset", sorted(set(PRESETS) - {files[0] for files in IN_CONFIGS.values()}))
-def test_each_other_preset_gives_a_batch_and_saves_its_config(preset):
-    pipe = load(preset)
+@pytest.mark.parametrize("preset", distinct_presets())
+def test_each_preset_gives_a_batch_and_saves_its_config(preset):
+    pipe = load(preset, bindings=["CACHE = False"])
     batch = pipe.batch_at("train", 0)
     assert batch["valid"].all() and batch["image"].std() > 0 and pipe.info("test").steps_per_epoch == 125
     for saved in (pipe.config_str(), pipe.to_config_dict()):
@@ -130,25 +132,29 @@ def refusal(preset, overlay):
     return "cannot mix the field" if is_blended and is_dense else None
 
 
-def distinct_presets():
-    """Presets that differ only in their parameters or data take overlays alike."""
-    by_steps = {}
-    for preset in PRESETS:
-        steps = load(preset).to_config_dict().Pipeline
-        by_steps.setdefault(
-            (steps.fields, tuple(s for s in steps.train if "scale()" not in s and "normal" not in s)), preset
-        )
-    return list(by_steps.values())
+def run_op_by_op(pipe):
+    """One row, or a group of two copies of it. This costs a tenth of tracing, but takes only the drawn branches."""
+    planner = Planner(pipe._config, select("train", pipe._split("train")), True, lambda: pipe._num_classes)
+    example = planner.replay(positions.place_of(0, 1), None, ledger=(ledger := planner._ledger()))
+    group = {name: tf.stack([value] * 2) for name, value in example.items()}
+    walk = Walk(at_once, ledger, positions.place_of(0, *[[1, 1]] * 5), group, {})
+    walk.take(pipe._config.steps["mix"])
+    return walk.example
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
 @pytest.mark.parametrize("preset", distinct_presets())
-def test_each_overlay_fits_each_preset_or_is_refused_with_the_reason(preset, overlay, monkeypatch):
-    monkeypatch.setattr("ginfeed.compiling.probed", list)  # only tracing can refuse, and probing takes longer
+def test_each_overlay_runs_with_each_preset_or_is_refused_with_the_reason(preset, overlay, monkeypatch):
+    monkeypatch.setattr(compiling, "probed", list)  # only tracing can refuse, and probing takes longer
+
+    def traced():
+        # SimCLR's own colours come after AUGMENT, and take longer to trace than any overlay.
+        return load(preset, overlay, bindings=["COLOR = []", "BLUR = []"] * (preset == "simclr.gin")).info("train")
+
     if reason := refusal(preset, overlay):
         with pytest.raises(ginfeed.ConfigError, match=reason):
-            load(preset, overlay).info("train")
+            traced()
     else:
         pipe = load(preset, overlay)
-        assert pipe.info("train").element_spec["image"].shape.is_fully_defined()
-        assert pipe.fingerprint != load(preset).fingerprint
+        assert pipe.fingerprint != load(preset).fingerprint and run_op_by_op(pipe)["image"].numpy().std() > 0
+        assert preset not in TRACED or traced().element_spec["image"].shape.is_fully_defined()

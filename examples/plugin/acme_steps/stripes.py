@@ -1,0 +1,53 @@
+"""A source has splits, and a split reads any batch of indices. ginfeed does the ordering and sharding."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+import ginfeed
+
+SIDE = 16
+
+
+@ginfeed.source("acme.stripes")
+def stripes(location: str, *, examples: int = 60) -> ginfeed.Source:
+    """Striped grey pictures, as raw bytes. The class is the stripes' direction."""
+    if location:
+        raise ginfeed.ConfigError(f"'acme.stripes:' takes no location, so drop '{location}'.")
+    return Stripes(examples)
+
+
+class Stripes(ginfeed.Source):
+    splits = ("train", "test")
+    class_names = ("level", "upright", "slanting")
+
+    def __init__(self, examples: int) -> None:
+        self._examples = examples
+
+    def open(self, split: str, fields: Sequence[str]) -> ginfeed.Split:
+        return StripesSplit(self.splits.index(split) * self._examples, self._examples)
+
+    def identity(self) -> str:
+        return f"acme.stripes, {self._examples} a split"
+
+
+class StripesSplit(ginfeed.Split):
+    def __init__(self, first: int, count: int) -> None:
+        self._first, self._count = first, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def describe(self, index: int) -> str:
+        return f"stripes number {self._first + index}"
+
+    def read(self, indices: tf.Tensor) -> dict:
+        """Runs once a batch. A source of files would look up their paths here."""
+        return {"number": tf.cast(indices, tf.int32) + self._first}
+
+    def fetch(self, row: dict) -> dict:
+        """Runs on each row in parallel. A source of files would read one here."""
+        label, width = row["number"] % 3, 1 + row["number"] // 3 % 4
+        y, x = tf.range(SIDE * SIDE) // SIDE, tf.range(SIDE * SIDE) % SIDE
+        is_bright = tf.gather([y, x, x + y], label) // width % 2 == 1
+        return {"image": tf.strings.reduce_join(tf.where(is_bright, b"\xc8", b"\x28")), "label": label}
