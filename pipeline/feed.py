@@ -72,7 +72,7 @@ class Feed:
         if given.as_tuple:
             _ = self.as_tuple
         if given.service is not None:
-            service.refuse_local_parts(self._stages.plan, given.inputs)
+            service.refuse_local_parts(self.stages.plan, given.inputs)
             service.checked_address(given.service)
 
     def dataset(self, request: Request, replicas: int) -> tf.data.Dataset:
@@ -142,7 +142,7 @@ class Feed:
         return lambda: {slot: tf.ensure_shape(tf.cast(value, slot.dtype), slot.shape) for slot, value in given.items()}
 
     @functools.cached_property
-    def _stages(self) -> Stages:
+    def stages(self) -> Stages:
         if self.config.cache:
             return Stages(*cache.cached(self.plan, self.selection))
         return Stages(self.plan, cache.reader(self.plan, self.selection))
@@ -153,7 +153,7 @@ class Feed:
     def _bundles(self, request: Request) -> tf.data.Dataset:
         if (rows := request.rows) not in self._streams:
             with tf.init_scope():
-                self._streams[rows] = Stream(self.config, self.selection, self.training, self._stages, rows)
+                self._streams[rows] = Stream(self.config, self.selection, self.training, self.stages, rows)
         stream = self._streams[rows]
         first_steps = tf.data.Dataset.range(request.start, self._stop(request), stream.bundle_steps)
         return stream.bundles(first_steps, self.bound(request.inputs)).with_options(_options())

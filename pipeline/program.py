@@ -42,6 +42,7 @@ class Node:
     outputs: Sequence[Slot]
     obstacle: str | None  # why XLA cannot compile it
     operations: frozenset[str] = frozenset()  # the types of its ops
+    parts: Sequence["Node"] = ()  # if it joins several
 
     @property
     def calls_python(self) -> bool:
@@ -122,7 +123,7 @@ def joined(nodes: Sequence[Node], wanted: Iterable[Slot]) -> Node:
         return fill(outputs, run(nodes, dict(zip(inputs, tensors, strict=True))))
 
     obstacle = next((node.obstacle for node in nodes if node.obstacle), None)
-    return Node(" + ".join(node.name for node in nodes), together, inputs, outputs, obstacle)
+    return Node(" + ".join(node.name for node in nodes), together, inputs, outputs, obstacle, parts=nodes)
 
 
 def _concrete(function: Callable[..., Any], inputs: Sequence[Slot]) -> Any:

@@ -27,6 +27,7 @@ class RowRunner:
         self._front = compiling.compiled_in_runs(nodes[:guarded], self._between)
         self._back = compiling.compiled_in_runs(nodes[guarded:], self._outputs)
         self._passed = [slot for slot in wanted if slot not in self._outputs and not slot.shared]
+        self.nodes = [*self._front, *self._back]
         self.slots = [*self._outputs, *self._passed]
 
     def batches(
@@ -57,7 +58,7 @@ class RowRunner:
             values, tag = read(key)
             rows = tf.data.Dataset.from_tensor_slices(tuple(values[slot] for slot in self._inputs))
             count = values[self._inputs[0]].shape[0]
-            whole = stage([*self._front, *self._back], self._inputs, self._outputs)
+            whole = stage(self.nodes, self._inputs, self._outputs)
             careful = rows.interleave(row_or_blank, cores(), num_parallel_calls=cores(), deterministic=True)
             batch = or_else(_mapped_into_batch(rows, whole, count), careful.batch(count, drop_remainder=True))
             rest = tf.data.Dataset.from_tensors((tuple(values[slot] for slot in self._passed), tag))

@@ -58,15 +58,15 @@ class Stream:
         runner = self._stages.runner
 
         def whole(step: tf.Tensor) -> Any:
-            return self._finish(*self._start(step), shared())
+            return self._finish(*self.start(step), shared())
 
         def rest(tensors: Any, tag: Any) -> Any:
             return self._finish(dict(zip(runner.slots if runner else (), tensors, strict=True)), tag, shared())
 
-        started = runner.batches(first_steps, self._start, shared) if runner else first_steps
+        started = runner.batches(first_steps, self.start, shared) if runner else first_steps
         return started.map(plain(rest if runner else whole), self._in_parallel, deterministic=True)
 
-    def _start(self, step: tf.Tensor) -> tuple[Values, tuple[tf.Tensor, tf.Tensor]]:
+    def start(self, step: tf.Tensor) -> tuple[Values, tuple[tf.Tensor, tf.Tensor]]:
         place, offsets, padding = self._locate(step)
         values = dict(zip(tf.nest.flatten(self._plan.place), tf.nest.flatten(place), strict=True))
         values.update(self._stages.read(place.record, offsets))
@@ -76,7 +76,7 @@ class Stream:
         (step, index), plan = tag, self._plan
         values = self._stages.loop({**values, **shared}, self._count)
         valid = functools.reduce(tf.logical_and, program.fill(list(plan.conditions), values), index >= 0)
-        fields = self._mixed(plan.mixing, values, valid) if plan.mixing else program.fill(plan.fields, values)
+        fields = self.mixed(plan.mixing, values, valid) if plan.mixing else program.fill(plan.fields, values)
 
         def blanked() -> Example:
             return {name: _blank(rows, valid, plan.fills.get(name)) for name, rows in fields.items()}
@@ -88,7 +88,7 @@ class Stream:
         rows = {**tf.cond(tf.reduce_all(valid), lambda: fields, blanked), "index": index, "valid": valid}
         return step + np.arange(self.bundle_steps), tf.nest.map_structure(by_step, rows)
 
-    def _mixed(self, mixing: Mixing, values: Values, valid: tf.Tensor) -> Example:
+    def mixed(self, mixing: Mixing, values: Values, valid: tf.Tensor) -> Example:
         size, placed = mixing.group_size, program.slots_in(self._plan.place)
         content = [slot for slot in self._plan.wanted if slot in mixing.stacked and slot not in placed]
 
