@@ -14,12 +14,12 @@ from ginfeed.explanation import Explanation, Partner, Stage
 from ginfeed.feed import Feed, Request
 from ginfeed.meaning import Arrays, Meaning
 from ginfeed.registry.context import Place
-from ginfeed.registry.deferred import Deferred
+from ginfeed.registry.deferred import Deferred, at_once
 from ginfeed.registry.draws import Draw
 from ginfeed.registry.errors import DataError
 from ginfeed.registry.fields import Example
 from ginfeed.registry.step import Step
-from ginfeed.walk import Walk, at_once, stack
+from ginfeed.walk import Walk, stack
 
 _PADDING = "it is padding, which fills up the last batch of an evaluation."
 

@@ -14,10 +14,10 @@ from ginfeed.data import Selection
 from ginfeed.program import Node, Slot
 from ginfeed.registry import sampling
 from ginfeed.registry.context import Ledger, Place
-from ginfeed.registry.deferred import Deferred
+from ginfeed.registry.deferred import Deferred, at_once
 from ginfeed.registry.errors import ConfigError, DataError
 from ginfeed.registry.fields import Example
-from ginfeed.walk import Walk, at_once
+from ginfeed.walk import Walk
 
 # Up to this many values an image, calling XLA costs more than the work, so one call loops over the batch.
 # Above it, it is faster to finish each example while it is still in the core's cache.
@@ -119,8 +119,6 @@ class Planner:
         opening: list[Node] = []
 
         def apply(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-            if function is Deferred.render:
-                return arguments[0].render(apply)
             node, result = program.trace(name, function, *arguments)
             if function is sampling.sample and not arguments[0].shape.is_fully_defined():
                 node = dataclasses.replace(node, obstacle=compiling.FEW_SHAPES)

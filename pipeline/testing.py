@@ -14,11 +14,12 @@ from PIL import Image
 from ginfeed import api, own_steps, positions
 from ginfeed.feed import Feed
 from ginfeed.registry import catalog
+from ginfeed.registry.deferred import at_once
 from ginfeed.registry.entry import Entry
 from ginfeed.registry.errors import ConfigError, Error, suggest
 from ginfeed.registry.source import Source
 from ginfeed.registry.sources.arrays import from_arrays
-from ginfeed.walk import Walk, at_once, stack
+from ginfeed.walk import Walk, stack
 
 __all__ = ["check_step"]
 

@@ -1,6 +1,6 @@
 """Takes one example through the steps of a config, to trace them or to run them at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -8,21 +8,13 @@ import tensorflow as tf
 from ginfeed import own_steps
 from ginfeed.config import Config
 from ginfeed.registry.context import Context, Ledger, Place
-from ginfeed.registry.deferred import Deferred
+from ginfeed.registry.deferred import Apply, Deferred
 from ginfeed.registry.errors import ConfigError, DataError
 from ginfeed.registry.fields import Example
 from ginfeed.registry.source import Split
 from ginfeed.registry.step import Step
 
-# `apply(name, function, *arguments)` gives the function's result: in slots when tracing, else in tensors.
-Apply = Callable[..., Any]
-
 _RESERVED = ("index", "valid")
-
-
-def at_once(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """The `Apply` of a replay."""
-    return function(*arguments)
 
 
 class Walk:
@@ -79,10 +71,7 @@ class Walk:
         for example in self.views:
             for name, picture in example.items():
                 if isinstance(picture, Deferred) and (not only_fixed or (picture.is_fixed and not picture.is_sampled)):
-                    is_idle = picture.is_plain and not picture.moves
-                    example[name] = (
-                        picture.origin if is_idle else self._apply(picture.summary, Deferred.render, picture)
-                    )
+                    example[name] = picture.render(self._apply)
 
     def _defer(self) -> None:
         for example in self.views:

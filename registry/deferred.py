@@ -13,6 +13,11 @@ from ginfeed.registry.kernels.resample import Extent, extent_of
 Apply = Callable[..., Any]
 
 
+def at_once(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """The `Apply` that traces nothing."""
+    return function(*arguments)
+
+
 class Deferred(NamedTuple):
     """What lazy steps find in place of an image or a mask: its origin, and the geometry applied so far."""
 
@@ -55,7 +60,7 @@ class Deferred(NamedTuple):
         extent = geometry.extent_after(move, self.extent)
         return self._replace(extents=(*self.extents, extent), moves=(*self.moves, move))
 
-    def render(self, apply: Apply = lambda name, function, *arguments: function(*arguments)) -> tf.Tensor:
+    def render(self, apply: Apply = at_once) -> tf.Tensor:
         """Its pixels. The work goes through `apply` in parts, so that each can be compiled with its neighbours."""
         if not self.is_fixed or (start := sampling.start_of_chain(self.moves)) is None:
             return apply(self.summary, Deferred.moved, self) if self.moves or not self.is_plain else self.origin

@@ -10,8 +10,9 @@ from ginfeed.data import select
 from ginfeed.gin_files import preset_names
 from ginfeed.plan import Planner
 from ginfeed.registry import catalog
+from ginfeed.registry.deferred import at_once
 from ginfeed.testing import check_step
-from ginfeed.walk import Walk, at_once
+from ginfeed.walk import Walk
 from support import noise
 
 TWO = "[@augment.invert(), @augment.posterize()]"

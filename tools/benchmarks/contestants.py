@@ -10,6 +10,7 @@ from typing import NamedTuple
 OURS, FLOOR = "ginfeed", "floor"
 
 _FINISHED = "installed.txt"
+_OPENCV = "opencv-python-headless==5.1.0.95"
 
 
 class Contestant(NamedTuple):
@@ -26,6 +27,13 @@ CONTESTANTS = {
     OURS: Contestant("ours"),
     "published": Contestant("published"),
     FLOOR: Contestant("floor"),
+    "model_garden": Contestant("peers.model_garden", ("tf-models-official==2.20.0",)),
+    "torchvision": Contestant("peers.torchvision", ("torch==2.14.1", "torchvision==0.29.1")),
+    "albumentations": Contestant("peers.albumentations", ("albumentations==2.0.8", _OPENCV, "torch==2.13.0")),
+    "dali": Contestant("peers.dali", ("nvidia-dali-cuda120==2.4.0", "numpy")),
+    "grain": Contestant("peers.grain", ("grain==0.2.19", _OPENCV)),
+    # Builds against Debian's pkg-config, libopencv-dev and libturbojpeg0-dev.
+    "ffcv": Contestant("peers.ffcv", ("ffcv==1.0.2", "numba==0.68.1", _OPENCV, "pillow", "torch==2.13.0")),
 }
 
 

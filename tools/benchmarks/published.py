@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from ginfeed.tools.benchmarks import published_ops
 from ginfeed.tools.benchmarks.peers.job import CIFAR, IMAGENET, Batches, Job, in_levels
-from ginfeed.tools.benchmarks.peers.tf_data import decode_cifar, stream
+from ginfeed.tools.benchmarks.peers.tf_data import decode_cifar, pad_crop_flip, stream
 from ginfeed.tools.benchmarks.published_ops import Op
 
 
@@ -96,11 +96,7 @@ def _window(shape: tf.Tensor, cover: float, attempts: int) -> tuple[tf.Tensor, t
 
 
 def _cifar(job: Job, finish: Op) -> Batches:
-    def prepare(image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        image = tf.image.resize_with_crop_or_pad(image, 36, 36)
-        return finish(tf.image.random_flip_left_right(tf.image.random_crop(image, [32, 32, 3]))), label
-
-    return stream(job, job.labelled(), prepare, cached=decode_cifar)
+    return stream(job, job.labelled(), lambda image, n: (finish(pad_crop_flip(image)), n), cached=decode_cifar)
 
 
 def _normalize_cifar(image: tf.Tensor) -> tf.Tensor:

@@ -19,3 +19,8 @@ def stream(job: Job, columns: Any, prepare: Callable[..., Any], cached: Callable
 
 def decode_cifar(path: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.ensure_shape(tf.io.decode_jpeg(tf.io.read_file(path), 3), [32, 32, 3]), label
+
+
+def pad_crop_flip(image: tf.Tensor) -> tf.Tensor:
+    padded = tf.image.resize_with_crop_or_pad(image, 36, 36)
+    return tf.image.random_flip_left_right(tf.image.random_crop(padded, [32, 32, 3]))
