@@ -1,0 +1,67 @@
+"""FFCV, from .beton files that are written beforehand. It lacks the operations of the other rows.
+
+Differs: it resizes by area, and its JPEGs are the photos encoded again, at full size and its default quality of 90.
+"""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ffcv import fields, transforms
+from ffcv.fields import decoders
+from ffcv.loader import Loader, OrderOption
+from ffcv.writer import DatasetWriter
+
+from .job import CIFAR, IMAGENET, Batches, Job, Statistics, in_levels
+from .opencv import read_image
+
+_EPOCH = 1_000_000  # examples are repeated up to this, since each epoch allocates its buffers anew
+_STORAGE: dict[str, dict[str, Any]] = {
+    "cifar": {"write_mode": "raw"},
+    "imagenet": {"write_mode": "jpg"},
+    "imagenet_raw": {"write_mode": "raw", "max_resolution": 256},
+}
+
+
+class _Examples:
+    def __init__(self, job: Job) -> None:
+        self._paths, self._labels = job.labelled()
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return read_image(self._paths[index]), self._labels[index]
+
+
+def pack(row: str, job: Job) -> None:
+    columns = {"image": fields.RGBImageField(**_STORAGE[row]), "label": fields.IntField()}
+    DatasetWriter(_beton(job), columns, num_workers=job.workers).from_indexed_dataset(_Examples(job))
+
+
+def cifar(job: Job) -> Batches:
+    return _stream(job, [decoders.SimpleRGBImageDecoder(), transforms.RandomTranslate(2)], CIFAR)
+
+
+def imagenet(job: Job) -> Batches:
+    return _stream(job, [decoders.RandomResizedCropRGBImageDecoder((224, 224))], IMAGENET)
+
+
+def imagenet_raw(job: Job) -> Batches:
+    return imagenet(job)
+
+
+def _beton(job: Job) -> str:
+    return str(Path(job.scratch, "train.beton"))
+
+
+def _stream(job: Job, crop: list[Any], statistics: Statistics) -> Batches:
+    normalize = transforms.NormalizeImage(*map(np.array, in_levels(statistics)), np.dtype(np.float32))
+    pipelines = {"image": [*crop, transforms.RandomHorizontalFlip(), normalize], "label": [decoders.IntDecoder()]}
+    count = len(_Examples(job))
+    indices = np.arange(max(count, _EPOCH), dtype=np.uint64) % count
+    loader = Loader(
+        _beton(job), job.batch_size, job.workers, order=OrderOption.RANDOM, indices=indices, pipelines=pipelines
+    )
+    return itertools.chain.from_iterable(itertools.repeat(loader))
