@@ -69,22 +69,23 @@ class Choice:
         """A vector of labels as one label, or padded to `max_labels`."""
         count, binding = tf.size(found), f"source.{self.source}.max_labels"
         if self.max_labels is None:
-            fault = f" labels under '{key}', not one. For several labels, or none, bind {binding}."
-            return tf.reshape(checked(found, count == 1, "the record has ", count, fault), [])
-        fault = f" labels under '{key}', and {binding} is {self.max_labels}. Raise it."
-        found = checked(found, count <= self.max_labels, "the record has ", count, fault)
+            fault = f"{_has(count)} labels under '{key}', not one. For several labels, or none, bind {binding}."
+            return tf.reshape(checked(found, count == 1, fault), [])
+        fault = f"{_has(count)} labels under '{key}', and {binding} is {self.max_labels}. Raise it."
+        found = checked(found, count <= self.max_labels, fault)
         padded = tf.pad(found, [[0, self.max_labels - count]], constant_values=-1)
         return tf.ensure_shape(padded, [self.max_labels])
 
 
-def checked(value: tf.Tensor, holds: tf.Tensor, *message: str | tf.Tensor) -> tf.Tensor:
+def checked(value: tf.Tensor, holds: tf.Tensor, fault: str | tf.Tensor) -> tf.Tensor:
     """`value`, unless the record is a bad one."""
-    # A bad record is run again eagerly for its message, so the stream need not put one together for every record.
-    parts = [
-        p if isinstance(p, str) else str(int(p)) if tf.executing_eagerly() else "another number of" for p in message
-    ]
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=["".join(parts)])]):
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=[fault])]):
         return tf.identity(value)
+
+
+def _has(count: tf.Tensor) -> str:
+    """A bad record is run again eagerly for its message, so the stream need not word one for every record."""
+    return f"the record has {int(count) if tf.executing_eagerly() else 'another number of'}"
 
 
 def example_parser(choice: Choice, keys: Mapping[str, str], first: tf.train.Example, where: str) -> Parse:
@@ -117,12 +118,12 @@ def example_parser(choice: Choice, keys: Mapping[str, str], first: tf.train.Exam
                 )
             elif field in row_shapes:
                 width = math.prod(row_shapes[field])
-                fault = f" values under '{key}', and '{field}' needs {width} for each box."
-                values = checked(values, count % width == 0, "the record has ", count, fault)
+                fault = f"{_has(count)} values under '{key}', and '{field}' needs {width} for each box."
+                values = checked(values, count % width == 0, fault)
                 example[field] = tf.reshape(values, [-1, *row_shapes[field]])
             else:
-                fault = f" values under '{key}', and '{field}' needs {length}."
-                values = checked(values, count == length, "the record has ", count, fault)
+                fault = f"{_has(count)} values under '{key}', and '{field}' needs {length}."
+                values = checked(values, count == length, fault)
                 example[field] = tf.reshape(values, [] if length == 1 else [length])
         return example
 

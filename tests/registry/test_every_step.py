@@ -29,7 +29,7 @@ REQUIRED = {
 TOGETHER = """
 Pipeline.fields = ['image', 'prev_image', 'boxes', 'boxes_label']
 Pipeline.train = [@augment.random_scale(), @augment.area_crop(), @augment.resize(), @augment.drop_small_boxes(),
-                  @augment.views(), @augment.flip(), @augment.join_frames(), @augment.join_views()]
+                  @augment.flip(), @augment.views(), @augment.join_frames(), @augment.join_views()]
 resize.size = 12
 MAX_BOXES = 2
 """
@@ -95,7 +95,7 @@ def test_each_other_augmenter_keeps_the_promises():
 
 def test_each_decoder_and_label_transform_keeps_the_promises():
     assert all(f"@{entry.name}()" in LABEL_STEPS for entry in (*built_in("decode"), *built_in("label")))
-    pictures = {"image": noise(10), "mask": noise(10, seed=1)[..., :1]}
+    pictures = {"image": noise(10), "mask": noise(10, seed=1)[..., :1] % 5}
     files = {name: [tf.io.encode_png(picture).numpy() for picture in each] for name, each in pictures.items()}
     data = ginfeed.from_arrays(train={**files, "label": [0, 1, 2, 3, 4] * 2})
     check_step("label.noise", data=data, bindings=LABEL_STEPS)

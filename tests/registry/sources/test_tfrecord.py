@@ -141,7 +141,7 @@ def test_several_labels_are_padded_and_never_cut(tmp_path):
         with pytest.raises(tf.errors.OpError, match=message):
             fetch(split, index)
     with pytest.raises(tf.errors.OpError, match=r"2 labels.*source.tfrecord.max_labels"):
-        rows(tfrecord(shard).open("train", FIELDS), [0])
+        fetch(tfrecord(shard).open("train", FIELDS), 0)
 
 
 def test_a_damaged_record_spoils_only_itself(tmp_path):
