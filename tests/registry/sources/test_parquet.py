@@ -69,7 +69,7 @@ def test_pictures_under_label_are_masks(tmp_path):
 
 def test_a_null_is_a_bad_record(tmp_path):
     source = parquet(write(tmp_path / "a.parquet", {"image": [*pictures(1, 2), None], "label": [4, None, 0]}))
-    for index, message in [(1, "no label"), (2, "0 values under 'image'")]:
+    for index, message in [(1, "no label"), (2, "0 values under .*image")]:
         with pytest.raises(tf.errors.OpError, match=message):
             fetch(source.open("train", FIELDS), index)
     assert source.num_classes == 5
