@@ -21,7 +21,7 @@ def annotation_files(location: str, kind: str) -> dict[str, str]:
     """By split. A lone file is the split `train`."""
     path = record_files.absolute(location)
     if "{split}" in path:
-        files = _matching(path)
+        files = listing.files_by_split(path)
     elif tf.io.gfile.isdir(path):
         files = _in_folder(path, re.escape(kind))
     else:
@@ -66,11 +66,3 @@ def _in_folder(root: str, kinds: str) -> dict[str, str]:
     # With several years at hand, the splits keep theirs: train2014 and train2017.
     part = 2 if len({match[2] for match in found}) == len(found) else 1
     return {match[part]: listing.join(root, f"annotations/{match[0]}") for match in found}
-
-
-def _matching(pattern: str) -> dict[str, str]:
-    before, _, after = pattern.partition("{split}")
-    folder, _, prefix = before.rpartition("/")
-    form = re.compile(f"{re.escape(prefix)}([^.].*){re.escape(after.partition('/')[0])}")
-    splits = sorted(match[1] for name, _ in listing.scan(folder or "/") if (match := form.fullmatch(name)))
-    return {split: file for split in splits if tf.io.gfile.exists(file := pattern.replace("{split}", split))}

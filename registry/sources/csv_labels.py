@@ -12,7 +12,7 @@ from ginfeed.registry.sources.folder_listing import composed
 
 _NUMERIC = re.compile(r"[-+]?([0-9]+\.?|[0-9]*\.[0-9]+)(e[-+]?[0-9]+)?", re.I)
 _NOTHING = re.compile(r"#?n/a|nan|null|#[a-z/0]+[!?]", re.I)  # what tools write for a missing value or an error
-_LIST_CLASSES = "If they are all meant as names, list them in source.csv.classes."
+_LIST_CLASSES = "If they are all meant as names, list them in source.csv.class_names."
 
 
 class Labels:
@@ -64,7 +64,7 @@ def _numbered(seen: Mapping[str, Row], classes: Sequence[str] | None) -> tuple[S
     names = classes or sorted(seen)
     numbers = {name: number for number, name in enumerate(names)}
     for name in sorted(seen.keys() - numbers.keys()):
-        raise DataError(f"{seen[name].where}: source.csv.classes lacks '{name}'. {suggest(name, names, 'classes')}")
+        raise DataError(f"{seen[name].where}: source.csv.class_names lacks '{name}'. {suggest(name, names, 'classes')}")
     return names, numbers
 
 

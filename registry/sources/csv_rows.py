@@ -17,6 +17,7 @@ USUAL = {
     "split": ("split", "subset", "set", "partition"),
     "mask": ("mask", "maskpath"),
 }
+_BOM = re.compile(r"(?<![^\r\n])\ufeff")  # at the start of any line, since files may be joined end to end
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 20
 
@@ -40,7 +41,7 @@ def read(file: str, chosen: Mapping[str, str | None], encoding: str) -> tuple[di
     """The heading of each role's column, and the rows. `chosen` maps a role to a heading, or to '' for none."""
     with record_cache.opened(file) as opened:
         try:
-            text = opened.read().decode(encoding).removeprefix("\ufeff")
+            text = _BOM.sub("", opened.read().decode(encoding))
         except (UnicodeError, LookupError) as error:
             raise DataError(
                 f"{file} is not {encoding} text: {error}. Save it as CSV UTF-8, or bind source.csv.encoding."

@@ -30,7 +30,7 @@ def csv(
     split_column: str | None = None,
     mask_column: str | None = None,
     label_separator: str | None = None,
-    classes: Sequence[str] | None = None,
+    class_names: Sequence[str] | None = None,
     path_template: str = "{path}",
     encoding: str = "utf-8",
 ) -> Source:
@@ -39,14 +39,14 @@ def csv(
     Args:
         path_column: A column's heading, if it is not a usual one. For the next three, '' means none.
         label_separator: What stands between a row's labels, if it can have several. '' means that it cannot.
-        classes: The names of the classes in the order of their labels. By default they are sorted.
+        class_names: The names of the classes in the order of their labels. By default they are sorted.
         path_template: Where a row's file is, from the table's folder: for example '{split}/{path}.jpg'.
         encoding: The text's encoding, such as 'cp1252' or 'utf-16'.
     """
     if "{path}" not in path_template or path_column == "":
         raise ConfigError("source.csv.path_template must hold '{path}', and source.csv.path_column cannot be ''.")
-    if classes is not None and len(set(classes)) < len(classes):
-        raise ConfigError("source.csv.classes names a class twice.")
+    if class_names is not None and len(set(class_names)) < len(class_names):
+        raise ConfigError("source.csv.class_names names a class twice.")
     chosen = {"path": path_column, "label": label_column, "split": split_column, "mask": mask_column}
     splits: dict[str, list[Row]] = collections.defaultdict(list)
     headings: dict[str, str] = {}
@@ -62,7 +62,7 @@ def csv(
             f"{location} has no labels under '{label_column or 'label'}'. Bind source.csv.label_column to their "
             "heading, or to '' if there are none."
         )
-    return _Table(splits, Labels(everything, headings.get("label", ""), label_separator, classes), path_template)
+    return _Table(splits, Labels(everything, headings.get("label", ""), label_separator, class_names), path_template)
 
 
 def _files(location: str) -> dict[str, str]:
@@ -70,14 +70,7 @@ def _files(location: str) -> dict[str, str]:
     pattern = record_files.absolute(location)
     if "{split}" not in pattern:
         return {"": pattern}
-    before, _, after = pattern.partition("{split}")
-    folder, _, prefix = before.rpartition("/")
-    suffix = after.partition("/")[0]
-    names = [name for name, _ in folder_listing.scan(folder or "/")]
-    fitting = [name for name in names if name.startswith(prefix) and name.endswith(suffix)]
-    splits = [name[len(prefix) : len(name) - len(suffix)] for name in fitting if name[0] not in ".~"]
-    files = {split: pattern.replace("{split}", split) for split in splits if split}
-    if not (files := {split: file for split, file in files.items() if folder_listing.size_of(file) >= 0}):
+    if not (files := folder_listing.files_by_split(pattern)):
         raise DataError(f"No file matches '{location}'. Check the path.")
     return files
 

@@ -1,12 +1,14 @@
 """`folder:`, for pictures in folders: SPLIT/CLASS/FILE, or SPLIT/images and SPLIT/masks."""
 
+import collections
 import functools
 import hashlib
 import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +21,8 @@ from ginfeed.registry.sources import folder_listing as listing
 from ginfeed.registry.sources.folder_files import FileSplit, Paths
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
+_TRAIN_WORDS = {"train", "training"}
+_MOST_SPLITS = 10  # among more names than this, `bullet_train` and `test_tube` are classes
 
 _log = logging.getLogger("ginfeed")
 
@@ -26,27 +30,26 @@ _log = logging.getLogger("ginfeed")
 def _holds_pictures(path: str) -> bool:
     if not tf.io.gfile.isdir(path) or coco_layout.is_coco_folder(path):
         return False
-    folders = (names for _, names in listing.pictures_under(path, ""))
-    return any(listing.PICTURE.fullmatch(name) for names in folders for name in names)
+    return listing.holds_picture(path, "", by_ending=True)
 
 
 @source("folder", recognizes=_holds_pictures)
-def folder(location: str, *, classes: Sequence[str] | None = None) -> Source:
+def folder(location: str, *, class_names: Sequence[str] | None = None) -> Source:
     """Pictures in SPLIT/CLASS/FILE or CLASS/FILE, or in SPLIT/images with their masks in SPLIT/masks.
 
-    `classes` are the names of the classes in the order of their labels. By default they are the sorted
-    names of the class folders of all splits.
+    Args:
+        class_names: In the order of their labels. By default, the sorted names of the class folders of all splits.
     """
     if not location:
         raise ConfigError("'folder:' needs a path after the colon.")
-    if classes is not None and len(set(classes)) < len(classes):
-        raise ConfigError("source.folder.classes names a class twice.")
-    return _Folder(location if "://" in location else os.path.abspath(location), classes)
+    if class_names is not None and len(set(class_names)) < len(class_names):
+        raise ConfigError("source.folder.class_names names a class twice.")
+    return _Folder(location if "://" in location else os.path.abspath(location), class_names)
 
 
 class _Folder(Source):
-    def __init__(self, root: str, classes: Sequence[str] | None) -> None:
-        self._root, self._given_classes = root, classes
+    def __init__(self, root: str, class_names: Sequence[str] | None) -> None:
+        self._root, self._given_classes = root, class_names
         self._starts = {name: f"{name}/" for name in self._split_folders()} or {"train": ""}
 
     @property
@@ -57,14 +60,27 @@ class _Folder(Source):
     def class_names(self) -> Sequence[str] | None:
         if self._given_classes is not None:
             return [listing.composed(name) for name in self._given_classes]
-        inside = [self._subfolders(start) for start in self._starts.values()]
-        if any(map(_is_paired, inside)):
-            return None
-        names = sorted({listing.composed(name) for folders in inside for name in folders})
+        places = collections.defaultdict(list)
+        for start in reversed(self._starts.values()):  # `val` is quicker to look through than `train`
+            if not _is_paired(subfolders := self._subfolders(start)):
+                for name in subfolders:
+                    places[listing.composed(name)].append(f"{start}{name}/")
+            elif "masks" in subfolders:
+                return None
+        names = sorted(places)
+        holds_picture = functools.partial(listing.holds_picture, self._root, by_ending=False)
+        filled = {name: starts for name, starts in places.items() if any(map(holds_picture, starts))}
+        self._refuse_splits_as_classes(filled)
+        if empty := [name for name in names if name not in filled]:
+            _log.warning(
+                "%s: the class folders %s hold no picture, but each takes a label. Remove them, or list the "
+                "classes in source.folder.class_names.",
+                *(self._root, reprlib.repr(empty)),
+            )
         if all(name.isdecimal() for name in names) and (odd := [n for i, n in enumerate(names) if int(n) != i]):
             _log.warning(
                 "The class folders of %s are numbers, but labels follow their order as text: '%s' has the label "
-                "%d. Use info().class_names, or set the order with source.folder.classes.",
+                "%d. Use info().class_names, or set the order with source.folder.class_names.",
                 *(self._root, odd[-1], names.index(odd[-1])),
             )
         return names or None
@@ -83,12 +99,29 @@ class _Folder(Source):
         # A link back up is neither a split nor a class.
         return [name for name in names if not f"{here}/".startswith(f"{os.path.realpath(f'{here}/{name}')}/")]
 
+    def _refuse_splits_as_classes(self, places: Mapping[str, Sequence[str]]) -> None:
+        """`places` are the folders of each class."""
+        names = sorted(places)
+        if len(names) == 1 and any(map(self._subfolders, places[names[0]])):
+            fault = "which holds more folders. Give the folder that holds the splits or the classes themselves"
+        elif len(names) <= _MOST_SPLITS and _look_like_splits(names):
+            fault = "which look like splits. Lay the data out as train/CLASS/FILE and test/CLASS/FILE"
+        else:
+            return
+        raise DataError(
+            f"{self._root} would have the classes {names}, {fault}. If that is meant, bind "
+            f"source.folder.class_names = {names}."
+        )
+
     def _split_folders(self) -> list[str]:
         """None if the root is itself the one split. A class can be called `train` too: it holds no folders."""
         top = self._subfolders("")
-        named = [name for name in top if name.lower() in _SPLIT_NAMES]
         if _is_paired(top):
             return []
+        # Checkpoints and logs often lie beside the splits, under endings of all kinds.
+        holds_picture = functools.partial(listing.holds_picture, self._root)
+        top = [name for name in top if holds_picture(f"{name}/", by_ending=name.lower() not in _SPLIT_NAMES)] or top
+        named = [name for name in top if name.lower() in _SPLIT_NAMES]
         if len(named) == len(top) or any(self._subfolders(f"{name}/") for name in named):
             return top
         inside = [listing.entries(listing.join(self._root, name)) for name in top]
@@ -124,8 +157,14 @@ class _Folder(Source):
         if not slash:
             raise DataError(f"{where} lies beside the class folders, so it has no class. Move it into one, or away.")
         if name not in numbers:
-            raise DataError(f"{where}: source.folder.classes lacks '{name}'. {suggest(name, numbers, 'classes')}")
+            raise DataError(f"{where}: source.folder.class_names lacks '{name}'. {suggest(name, numbers, 'classes')}")
         return numbers[name]
+
+
+def _look_like_splits(names: Sequence[str]) -> bool:
+    """Such as `seg_train` with `seg_test`, or `TrainSet` with `test1`."""
+    words = {word.lower() for name in names for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}
+    return bool(words & _TRAIN_WORDS and words & (_SPLIT_NAMES - _TRAIN_WORDS))
 
 
 def _is_paired(subfolders: Sequence[str]) -> bool:
@@ -142,6 +181,11 @@ def _paired(root: str, start: str, subfolders: Sequence[str], fields: Sequence[s
         files["mask"] = len(images) + np.array(partners, np.int32)
     if fields and "prev_image" in fields:
         previous = _previous_frames(images)
+        if len(images) > 1 and (previous == files["image"]).all():
+            raise DataError(
+                f"{listing.join(root, start)}images: no two paths differ only in their last number, so each image "
+                f"would be its own prev_image. End names such as {min(images)} with the frame's number."
+            )
         files |= {f"prev_{field}": numbers[previous] for field, numbers in files.items() if f"prev_{field}" in fields}
     return FileSplit(root, Paths([images, masks]), files, {}), b"".join(map(listing.rank, [*images, *masks]))
 

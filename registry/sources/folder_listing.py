@@ -15,10 +15,12 @@ from ginfeed.registry.errors import DataError
 from ginfeed.registry.sources.record_cache import MAX_RECORD_BYTES
 
 CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()  # os.fsencode's, without its cost a call
-PICTURE = re.compile(r".*\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|avif|hei[cf]|p[pgb]m|jp2)", re.I | re.S)
+PICTURE_ENDINGS = tuple("jpg jpeg png webp bmp gif tif tiff ppm pgm avif jp2 heic heif jfif pbm".split())
+PICTURE = re.compile(rf".*\.({'|'.join(PICTURE_ENDINGS)})", re.I | re.S)
 
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "#recycle", "system volume information"}
-_LITTER |= {"lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "readme", "license"}
+_LITTER |= {"lost+found", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+_NOTES = ("readme", "license")  # as files; a folder of such a name can be a class
 # Any other file is an example, so that a picture in a format that we cannot read is refused and not missed.
 _NO_PICTURES = frozenset(
     "7z aae avi bak cache csv db docx gin gz htm html ini ipynb json jsonl lnk log m4v mat md mkv mov mp4 npy "
@@ -39,6 +41,8 @@ def entries(folder: str, left_out: collections.Counter[str] | None = None) -> tu
         _, dot, ending = lowercase.rpartition(".")
         if is_folder:
             folders.append(name)
+        elif lowercase in _NOTES:
+            continue
         elif not dot or ending not in _NO_PICTURES:
             pictures.append(name)
         elif left_out is not None:
@@ -49,6 +53,20 @@ def entries(folder: str, left_out: collections.Counter[str] | None = None) -> tu
 def pictures_under(root: str, start: str) -> Iterator[tuple[str, list[str]]]:
     """Each folder from `start` down that has pictures, relative to `root` and ending in a slash, and their names."""
     left_out: collections.Counter[str] = collections.Counter()
+    for folder, pictures in _walk(root, start, left_out):
+        refuse_huge(join(root, folder), pictures)
+        yield folder, pictures
+    if left_out:
+        counts = ", ".join(f"{count:,} .{ending}" for ending, count in sorted(left_out.items()))
+        _log.info("These files under %s are no pictures, and are left out: %s.", join(root, start), counts)
+
+
+def holds_picture(root: str, start: str, *, by_ending: bool) -> bool:
+    """Unless it goes `by_ending`, any file counts that would be an example."""
+    return any(not by_ending or PICTURE.fullmatch(name) for _, names in _walk(root, start, None) for name in names)
+
+
+def _walk(root: str, start: str, left_out: collections.Counter[str] | None) -> Iterator[tuple[str, list[str]]]:
     above = {os.path.realpath(root)} if start else set()
     pending = [(start, above)]
     while pending:
@@ -58,11 +76,16 @@ def pictures_under(root: str, start: str) -> Iterator[tuple[str, list[str]]]:
         subfolders, pictures = entries(path, left_out)
         pending += [(f"{folder}{name}/", above | {real}) for name in reversed(subfolders)]
         if pictures:
-            refuse_huge(path, pictures)
             yield folder, pictures
-    if left_out:
-        counts = ", ".join(f"{count:,} .{ending}" for ending, count in sorted(left_out.items()))
-        _log.info("These files under %s are no pictures, and are left out: %s.", join(root, start), counts)
+
+
+def files_by_split(pattern: str) -> dict[str, str]:
+    """The files that a path with `{split}` stands for."""
+    before, _, after = pattern.partition("{split}")
+    folder, _, prefix = before.rpartition("/")
+    form = re.compile(f"(?![.~]){re.escape(prefix)}([^.].*){re.escape(after.partition('/')[0])}")
+    splits = sorted(match[1] for name, _ in scan(folder or "/") if (match := form.fullmatch(name)))
+    return {split: file for split in splits if size_of(file := pattern.replace("{split}", split)) >= 0}
 
 
 def join(root: str, relative: str) -> str:

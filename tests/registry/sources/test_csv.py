@@ -49,6 +49,7 @@ def test_pipeline_reads_a_bare_path_with_a_split_column(tmp_path):
     [
         "\ufeff" + PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r").rstrip(),
+        "\ufeff" + PLAIN.replace("cat\n", 'cat\n\ufeff"path",label\n'),
         "sep=;\npath;label\nx/a.jpg;dog\nx/é b.jpg;cat\nx/c,d.jpg;dog\n;\n",
         "Pets, 2024\n\nLabel\tPath\t\ndog\tx\\a.jpg\t\ncat\t.\\x\\é b.jpg\ndog\tx\\c,d.jpg\n",
         '"path", "label"\n x/a.jpg , dog\n\n"x/é b.jpg", "cat"\n"x/c,d.jpg",dog\xa0\n',
@@ -67,7 +68,7 @@ def test_rows_are_ordered_by_the_hash_of_their_path(table):
 def test_numbers_are_the_labels_themselves(table):
     source = table("path,label\nx/a.jpg,1.0e+01\nx/é b.jpg,2.0\n")
     assert labels(source) == {NAMES[0]: 10, NAMES[1]: 2} and (source.num_classes, source.class_names) == (11, None)
-    assert labels(table("path,label\nx/a.jpg,10\n", classes=["2", "10"])) == {NAMES[0]: 1}
+    assert labels(table("path,label\nx/a.jpg,10\n", class_names=["2", "10"])) == {NAMES[0]: 1}
 
 
 @pytest.mark.parametrize("separator", ["|", " ", ","])

@@ -38,7 +38,10 @@ def test_files_are_ordered_by_the_hash_of_their_relative_path(tmp_path):
     assert list(contents(write(tmp_path, names))) == sorted(names, key=lambda n: hashlib.sha256(n.encode()).digest())
 
 
-@pytest.mark.parametrize("classes", [["cat", "dog"], ["train", "boat"], ["only"]])
+@pytest.mark.parametrize(
+    "classes",
+    [["cat", "dog"], ["train", "boat"], ["only"], ["license", "README"], ["bullet_train", "test_tube", *"abcdefghi"]],
+)
 def test_class_folders_alone_are_the_split_train(tmp_path, classes):
     write(tmp_path, [f"{name}/1.jpg" for name in classes])
     assert folder(str(tmp_path)).splits == ["train"] and recognized_as(tmp_path) == ["folder"]
@@ -57,12 +60,40 @@ def test_odd_names_are_all_read(tmp_path):
 
 
 def test_litter_is_neither_a_split_a_class_nor_an_example(tmp_path):
-    litter = [".DS_Store", "._a.jpg", "Thumbs.db", "desktop.ini", "notes.txt", "a.jpg:Zone.Identifier"]
+    litter = [".DS_Store", "._a.jpg", "Thumbs.db", "desktop.ini", "notes.txt", "LICENSE", "a.jpg:Zone.Identifier"]
     litter += ["__MACOSX/a.jpg", ".ipynb_checkpoints/a.jpg", "@eaDir/a.jpg", "$RECYCLE.BIN/a.jpg"]
     write(tmp_path, ["train/cat/a.jpg", *(above + name for above in ("", "train/", "train/cat/") for name in litter)])
     source = folder(str(tmp_path))
     assert (source.splits, source.class_names) == (["train"], ["cat"])
     assert contents(tmp_path) == {"train/cat/a.jpg": "cat"}
+
+
+def test_folder_without_pictures_is_no_split_and_as_a_class_it_warns(tmp_path, caplog):
+    write(tmp_path, ["train/cat/a.jpg", "train/dog/b.jpg", "checkpoints/best/m.pt", "logs/a/events.out.1"])
+    source = folder(str(tmp_path))
+    assert (source.splits, source.class_names, caplog.text) == (["train"], ["cat", "dog"], "")
+    assert folder(str(write(tmp_path, ["train/emu/notes.txt"]))).class_names == ["cat", "dog", "emu"]
+    assert "['emu'] hold no picture" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["pets/train/cat/a.jpg", "pets/val/cat/a.jpg"], "holds more folders"),
+        (["train/cat.1.jpg", "test1/1.jpg"], "look like splits"),
+        (["seg_train/sea/a.jpg", "seg_test/sea/b.jpg", "seg_pred/c.jpg"], "look like splits"),
+    ],
+)
+def test_split_folders_are_not_taken_for_classes_unless_these_are_bound(tmp_path, names, message):
+    with pytest.raises(ginfeed.DataError, match=message):
+        contents(write(tmp_path, names))
+    assert contents(tmp_path, class_names=sorted({name.split("/")[0] for name in names})).keys() == set(names)
+
+
+def test_unlabelled_images_folder_leaves_the_classes_of_train(tmp_path):
+    write(tmp_path, ["train/cat/images/a.jpg", "train/dog/images/b.jpg", "test/images/c.jpg"])
+    assert contents(tmp_path) == {"train/cat/images/a.jpg": "cat", "train/dog/images/b.jpg": "dog"}
+    assert "label" not in fetch(folder(str(tmp_path)).open("test", FIELDS), 0)
 
 
 def test_links_are_followed_and_their_loops_are_not(tmp_path):
@@ -97,9 +128,9 @@ def test_numeric_class_names_warn_unless_they_equal_their_labels(tmp_path, caplo
 
 def test_given_classes_set_the_labels_and_must_cover_the_folders(tmp_path):
     write(tmp_path, ["cat/a.jpg"])
-    assert folder(str(tmp_path), classes=["dog", "cat"]).open("train", FIELDS).labels() == [1]
+    assert folder(str(tmp_path), class_names=["dog", "cat"]).open("train", FIELDS).labels() == [1]
     with pytest.raises(ginfeed.DataError, match="lacks 'cat'"):
-        contents(tmp_path, classes=["dog"])
+        contents(tmp_path, class_names=["dog"])
 
 
 def test_split_without_class_folders_has_no_label_but_a_stray_file_is_refused(tmp_path):
@@ -129,6 +160,12 @@ def test_previous_frame_is_the_one_before_in_its_own_sequence(tmp_path):
     found = rows(folder(str(tmp_path)).open("train", ("image", "prev_image")))
     previous = {row["image"][7:-4]: row["prev_image"][7:-4] for row in found}
     assert previous == {b"a_9": b"a_9", b"a_10": b"a_9", b"b_11": b"b_11"}
+
+
+def test_previous_frames_are_refused_if_the_names_form_no_sequence(tmp_path):
+    write(tmp_path, [f"images/aachen_000000_0000{frame}_leftImg8bit.png" for frame in (18, 19)])
+    with pytest.raises(ginfeed.DataError, match="its own prev_image"):
+        folder(str(tmp_path)).open("train", ("image", "prev_image"))
 
 
 @pytest.mark.parametrize("scheme", ["file", "ram"])
