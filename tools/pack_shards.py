@@ -1,5 +1,6 @@
 """Writes the shards and the manifest of `ginfeed pack`, so that an interrupted pack never passes for whole."""
 
+import collections
 import itertools
 import logging
 import re
@@ -36,13 +37,16 @@ def pack(pipe: Pipeline, splits: Sequence[str], out: str, repack: Repack, shard_
         }
         # A pattern such as train-* bypasses the manifest. It finds no shard before now, and then notices a gap.
         shards: dict[str, list[str]] = {name: [] for name in drafts}
-        for name, paths in drafts.items():
-            for number, path in enumerate(paths):
-                shards[name].append(f"{_file_name(name)}-{number:05}-of-{len(paths):05}.tfrecord")
+        num_records = {}
+        for name, counts in drafts.items():
+            for number, (path, count) in enumerate(counts.items()):
+                shards[name].append(f"{_file_name(name)}-{number:05}-of-{len(counts):05}.tfrecord")
+                num_records[shards[name][-1]] = count
                 tf.io.gfile.rename(path, f"{folder}/{shards[name][-1]}")
         names = None if source.class_names is None else list(source.class_names)
         points = next((packer.num_keypoints for packer in packers.values() if packer.num_keypoints), None)
-        manifest.Manifest(True, shards, {}, names, source.num_classes, max(widths, default=None), points).write(folder)
+        width = max(widths, default=None)
+        manifest.Manifest(True, shards, {}, names, source.num_classes, width, points, num_records).write(folder)
     except tf.errors.OpError as error:
         raise DataError(f"Cannot write to {out}: {plain_message(error)}. Check its permissions and room.") from None
 
@@ -134,20 +138,21 @@ def _claim(folder: str) -> None:
     manifest.Manifest(complete=False).write(folder)
 
 
-def _written(packer: _Packer, prefix: str, shard_bytes: int) -> list[str]:
-    paths: list[str] = []
+def _written(packer: _Packer, prefix: str, shard_bytes: int) -> dict[str, int]:
+    """Each shard's path, and its number of records."""
+    counts = collections.Counter[str]()
     records, total = packer.records(), 0
     for first in records:
-        paths.append(f"{prefix}-{len(paths):05}.part")
-        with tf.io.TFRecordWriter(paths[-1]) as writer:
+        with tf.io.TFRecordWriter(path := f"{prefix}-{len(counts):05}.part") as writer:
             full = total + shard_bytes
             for record in itertools.chain([first], records):
                 writer.write(record)
+                counts[path] += 1
                 if (total := total + len(record)) >= full:
                     break
     count = len(packer.selection)
-    print(f"{packer.selection.name}: {count:,} examples, {total / 1e6:,.1f} MB, {len(paths)} shard(s)", flush=True)
-    return paths
+    print(f"{packer.selection.name}: {count:,} examples, {total / 1e6:,.1f} MB, {len(counts)} shard(s)", flush=True)
+    return counts
 
 
 def _file_name(split: str) -> str:

@@ -25,6 +25,7 @@ class Manifest:
     num_classes: int | None = None
     max_labels: int | None = None
     num_keypoints: int | None = None
+    num_records: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by the shard's name in `splits`
 
     def write(self, folder: str) -> None:
         draft = f"{folder}/.{FILE_NAME}.{uuid.uuid4().hex}"
@@ -81,4 +82,5 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "num_classes": _is_count,
     "max_labels": _is_count,
     "num_keypoints": _is_count,
+    "num_records": lambda value: isinstance(value, dict) and all(type(count) is int for count in value.values()),
 }

@@ -8,23 +8,29 @@ from ginfeed.registry.errors import DataError
 from ginfeed.registry.parameters import Count
 from ginfeed.registry.source import Source
 from ginfeed.registry.sources import record_cache, record_copies, record_files
-from ginfeed.registry.sources.record_fields import Choice, Features
+from ginfeed.registry.sources.record_fields import USUAL_MASKS, Choice, Features
 from ginfeed.registry.sources.record_source import RecordSource
 
 _FORMAT = record_files.Format("Parquet", "parquet|pq")
-_MASKS = ["mask", "segmentation_mask", "segmentation", "annotation"]
 
 
 @source("parquet", recognizes=lambda path: record_files.probe(path, _FORMAT) is not None)
-def parquet(location: str, *, features: Features | None = None, max_labels: Count | None = None) -> Source:
+def parquet(
+    location: str,
+    *,
+    features: Features | None = None,
+    max_labels: Count | None = None,
+    num_keypoints: Count | None = None,
+) -> Source:
     """Parquet files: a folder, a file, or a pattern. Each split is unpacked once into the cache.
 
     Args:
         features: The column of each field that is not under its usual name, or None to go without it.
         max_labels: For a list of labels a row: the length to which they are padded with -1.
+        num_keypoints: How many keypoints each box has, in a column that holds them as one flat list.
     """
     shards = record_files.find_splits(location, _FORMAT)
-    choice = Choice("parquet", features or {}, max_labels)
+    choice = Choice("parquet", features or {}, max_labels, num_keypoints)
     files = [file for split in shards.values() for file in split]
     described = dict(zip(files, record_cache.over_shards(_columns, files, "Reading schemas"), strict=True))
     columns = {name: about for each in described.values() for name, about in each.items()}
@@ -36,7 +42,7 @@ def parquet(location: str, *, features: Features | None = None, max_labels: Coun
     usual = {
         "image": images,
         "label": [*labels, "fine_label", *(classed if len(classed) == 1 else [])],
-        "mask": [*_MASKS, *(name for name in ("label", "labels") if name in pictures)],
+        "mask": [*USUAL_MASKS, *(name for name in ("label", "labels") if name in pictures)],
         "file_name": ["file_name", f"{choice.key('image', images, columns)}/path"],
     }
     label = choice.key("label", usual["label"], columns) or ""

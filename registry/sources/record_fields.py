@@ -14,6 +14,7 @@ Features = Mapping[str, str | None]
 Parse = Callable[[tf.Tensor], Example]
 
 LABELS = ("label", "shuffled_label")
+USUAL_MASKS = ("mask", "segmentation_mask", "segmentation", "segmentation_label", "annotation")
 
 WITHHELD_BOXES = "boxes/withheld"  # a key with which `ginfeed pack` marks a test set that has no annotations
 
@@ -64,6 +65,14 @@ class Choice:
 
     def remedy(self, field: str) -> str:
         return f"Bind source.{self.source}.features = {{'{field}': 'KEY'}}."
+
+    def refuse_multi_hot(self, labels: Sequence[int], key: str, where: str) -> None:
+        if len(labels) > 2 and set(labels) <= {0, 1}:
+            raise DataError(
+                f"{where}: '{key}' holds {len(labels)} values that are all 0 or 1, but labels must be class numbers. "
+                f"Write [2, 4] for [0, 0, 1, 0, 1], or take the vector as it is: put 'targets' in EXTRA_FIELDS, and "
+                f"bind source.{self.source}.features = {{'label': None, 'targets': '{key}'}}."
+            )
 
     def labels(self, found: tf.Tensor, key: str) -> tf.Tensor:
         """A vector of labels as one label, or padded to `max_labels`."""

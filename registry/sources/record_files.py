@@ -1,23 +1,30 @@
 """Finds the shards of each split in a folder, a file or a pattern."""
 
 import collections
+import contextlib
 import dataclasses
+import functools
 import itertools
+import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from ginfeed.registry.errors import DataError
+from ginfeed.registry.sources.folder_listing import PICTURE
 
 _USUAL = re.compile(r"(?:.*[-_.])??((?:train|val|test|eval|dev)(?:ing|id|idation|val|uation|\d+)?(?:[-_].+)?)", re.I)
 _ONE_OF = re.compile(r"(.*?)[-_.]?(\d+)-of-(\d+)")
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 _COMPRESSED = r"(?:\.(?:gz|gzip|zlib|zz|z))?"
 _LITTER = re.compile(r"^[._]|^@eaDir$|\.(json|txt|md|csv|idx|index|crc|md5|sha256|log|lock|tmp|part|bak)$|~$", re.I)
-_PICTURE = re.compile(r"\.(jpe?g|png|webp|bmp|gif|tiff?)$", re.I)
+_UNREAD_COMPRESSION = re.compile(r"\.(zstd?|xz|lzma|bz2|lz4|br|snappy|zip|7z)$", re.I)
 _SUBFOLDERS_PROBED = 8
+
+_log = logging.getLogger("ginfeed")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,17 +43,30 @@ class Format:
         forms.append(rf"(.*?)(?:(?:^|[-_.])\d+)*{ending}")
         if not self.needs_ending:
             forms += [rf"(?!.*\.(?:parquet|array_record|riegeli|tar)-)(.*?)[-_.]?{numbered}", r"([^.]*?)[-_]\d+"]
-        if _PICTURE.search(file_name) or _LITTER.search(file_name):
+        if PICTURE.fullmatch(file_name) or _LITTER.search(file_name):
             return None
         matches = (re.fullmatch(form + _COMPRESSED, file_name, re.I) for form in forms)
         return next((match[1] for match in matches if match), None)
+
+
+class _Contents(NamedTuple):
+    by_stem: dict[str, list[str]]  # a folder's shards
+    subfolders: list[str]  # their names
+    unread: list[str]  # shards in a compression that we cannot read
 
 
 def find_splits(location: str, form: Format) -> dict[str, list[str]]:
     """Each split's shards, in order."""
     path = absolute(location)
     if tf.io.gfile.isdir(path):
-        splits, must_be_whole = _in_folder(path, form), True
+        contents = functools.cache(functools.partial(_contents, form=form))
+        splits, must_be_whole = _in_folder(path, contents), True
+        if left_out := set(_shards_under(path, contents)).difference(*splits.values()):
+            _log.warning(
+                "%d shard(s) are left out: %s. To read them, move them beside their split's other shards, plain or "
+                "gzipped, or give a pattern.",
+                *(len(left_out), _some(sorted(left_out))),
+            )
     elif tf.io.gfile.exists(path):
         return {"train": [path]}
     else:
@@ -75,6 +95,15 @@ def probe(location: str, form: Format) -> str | None:
         return None
 
 
+def warn_of_empty(shards: Iterable[str], counts: Iterable[int]) -> None:
+    if empty := [shard for shard, count in zip(shards, counts, strict=True) if not count]:
+        _log.warning("%d shard(s) are empty: %s. Unless that is meant, copy them again.", len(empty), _some(empty))
+
+
+def _some(paths: Sequence[str], most: int = 5) -> str:
+    return ", ".join(paths[:most]) + (" and more" if len(paths) > most else "")
+
+
 def is_prepared_by_tfds(folder: str) -> bool:
     return all(tf.io.gfile.exists(f"{folder}/{name}") for name in ("dataset_info.json", "features.json"))
 
@@ -92,38 +121,50 @@ def names_in(folder: str) -> list[str]:
     return sorted(name.rstrip("/") for name in names if not _LITTER.search(name))
 
 
-def _contents(folder: str, form: Format) -> tuple[dict[str, list[str]], list[str]]:
-    """A folder's shards by their stem, and the names of its subfolders."""
-    by_stem, subfolders = collections.defaultdict(list), []
+def _contents(folder: str, form: Format) -> _Contents:
+    by_stem, subfolders, unread = collections.defaultdict(list), [], []
     is_folder = tf.io.gfile.isdir if "://" in folder else os.path.isdir
     for name in names_in(folder):
         stem, path = form.stem(name), f"{folder}/{name}"
         # Asking an object store about every shard would be slow.
-        if not (_PICTURE.search(name) or _ONE_OF.match(name)) and is_folder(path):
+        if not (PICTURE.fullmatch(name) or _ONE_OF.match(name)) and is_folder(path):
             subfolders.append(name)
         elif stem is not None:
             by_stem[stem].append(path)
-    return by_stem, subfolders
+        elif _UNREAD_COMPRESSION.search(name) and form.stem(name.rpartition(".")[0]) is not None:
+            unread.append(path)
+    return _Contents(by_stem, subfolders, unread)
+
+
+def _shards_under(folder: str, contents: Callable[[str], _Contents], depth: int = 0) -> Iterator[str]:
+    """It gives up early on a large tree of pictures, and passes over what it may not list."""
+    with contextlib.suppress(DataError):
+        by_stem, subfolders, unread = contents(folder)
+        yield from itertools.chain(unread, *by_stem.values())
+        for name in subfolders[: _SUBFOLDERS_PROBED if depth else None] if depth < 3 else ():
+            yield from _shards_under(f"{folder}/{name}", contents, depth + 1)
 
 
 def _probe_folder(folder: str, form: Format, depth: int) -> str | None:
-    by_stem, subfolders = _contents(folder, form)
+    by_stem, subfolders, _ = _contents(folder, form)
     if by_stem:
+        is_numbered = any(re.search(r"\d", os.path.basename(each[0])[len(stem) :]) for stem, each in by_stem.items())
+        names_splits = any(map(_USUAL.fullmatch, by_stem)) and not any(map(_USUAL.fullmatch, subfolders))
         # An archive or a table often lies beside the pictures that came with it.
-        is_stray = form.needs_ending and (subfolders or any(map(_PICTURE.search, names_in(folder))))
-        return None if is_stray else next(iter(by_stem.values()))[0]
+        is_stray = form.needs_ending and (subfolders or any(map(PICTURE.fullmatch, names_in(folder))))
+        return None if is_stray and not (is_numbered or names_splits) else next(iter(by_stem.values()))[0]
     likely = [name for name in subfolders if len(subfolders) == 1 or name == "data" or _USUAL.fullmatch(name)]
     inside = (_probe_folder(f"{folder}/{name}", form, depth - 1) for name in likely[:_SUBFOLDERS_PROBED] if depth)
     return next(filter(None, inside), None)
 
 
-def _in_folder(folder: str, form: Format, depth: int = 2) -> dict[str, list[str]]:
-    by_stem, subfolders = _contents(folder, form)
-    splits, inner = _named(by_stem), {name: _contents(f"{folder}/{name}", form)[0] for name in subfolders}
+def _in_folder(folder: str, contents: Callable[[str], _Contents], depth: int = 2) -> dict[str, list[str]]:
+    by_stem, subfolders, _ = contents(folder)
+    splits, inner = _named(by_stem), {name: contents(f"{folder}/{name}").by_stem for name in subfolders}
     filled = [name for name in subfolders if inner[name]]
     wrappers = filled or [name for name in subfolders if len(subfolders) == 1 or name == "data"]
     if not splits and depth and len(wrappers) == 1 and not _USUAL.fullmatch(wrappers[0]):
-        return _in_folder(f"{folder}/{wrappers[0]}", form, depth - 1)
+        return _in_folder(f"{folder}/{wrappers[0]}", contents, depth - 1)
     for name in filled:
         mixed = {usual[1] for stem in inner[name] if (usual := _USUAL.fullmatch(stem))}
         if by_stem and not _USUAL.fullmatch(name):

@@ -9,8 +9,8 @@ import tensorflow as tf
 from ginfeed.registry.errors import DataError
 from ginfeed.registry.fields import Example
 from ginfeed.registry.source import Source, Split
-from ginfeed.registry.sources import record_fields, record_index, record_runs
-from ginfeed.registry.sources.record_fields import Choice, Parse
+from ginfeed.registry.sources import record_fields, record_files, record_index, record_runs
+from ginfeed.registry.sources.record_fields import LABELS, Choice, Parse
 from ginfeed.registry.sources.record_index import Records, Unpack
 
 
@@ -40,7 +40,10 @@ class RecordSplit(Split):
 
 
 class RecordSource(Source):
-    """`usual` gives the keys under which a field is looked for, unless `choice` binds one."""
+    """`usual` gives the keys under which a field is looked for, unless `choice` binds one.
+
+    `written` is the number of records that each shard should have, if that is known.
+    """
 
     def __init__(
         self,
@@ -50,10 +53,12 @@ class RecordSource(Source):
         unpack: Unpack | None = None,
         class_names: Sequence[str] | None = None,
         num_classes: int | None = None,
+        written: Mapping[str, int] | None = None,
     ) -> None:
         self._shards, self._choice, self._usual, self._unpack = shards, choice, usual, unpack
         self._class_names = None if class_names is None else tuple(class_names)
         self._stated_classes = num_classes if class_names is None else len(class_names)
+        self._written = written or {}
         self._indexed: dict[str, Records] = {}
 
     @property
@@ -73,6 +78,8 @@ class RecordSource(Source):
             raise DataError(f"The split '{split}' has no records in {records.shards[:1]}. Write its shards again.")
         where, first = records.first()
         keys = self._choice.keys_for(fields, self._usual, self._keys_in(first), where)
+        for field in set(LABELS) & set(keys):
+            self._choice.refuse_multi_hot(first.features.feature[keys[field]].int64_list.value, keys[field], where)
         if (key := keys.get("label")) and _is_withheld(first, key) and records.highest(key) < 0:
             del keys["label"]
         label_key = None if self._choice.max_labels else keys.get("label")
@@ -92,7 +99,13 @@ class RecordSource(Source):
 
     def _records(self, split: str) -> Records:
         if split not in self._indexed:
-            self._indexed[split] = Records(self._shards[split], self._unpack)
+            records = Records(self._shards[split], self._unpack)
+            for shard, count in zip(records.shards, records.counts, strict=True):
+                if (written := self._written.get(shard, count)) != count:
+                    raise DataError(f"{shard} has {count} records, and {written} were written. Copy or write it again.")
+            if not self._written:
+                record_files.warn_of_empty(records.shards, records.counts)
+            self._indexed[split] = records
         return self._indexed[split]
 
     @functools.cached_property

@@ -1,5 +1,6 @@
 """`tfds:` data sets of TensorFlow Datasets, by name or by their prepared folder."""
 
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -14,11 +15,9 @@ from ginfeed.registry.kernels import image_files
 from ginfeed.registry.parameters import Count
 from ginfeed.registry.source import Source
 from ginfeed.registry.sources import record_copies, record_files
-from ginfeed.registry.sources.record_fields import LABELS, Choice, Features, Parse
-from ginfeed.registry.sources.record_index import Records
+from ginfeed.registry.sources.record_fields import LABELS, USUAL_MASKS, Choice, Features, Parse
 from ginfeed.registry.sources.record_source import RecordSource
 
-_MASKS = ["mask", "segmentation_mask", "segmentation", "segmentation_label", "annotation"]
 _UNPACK = {
     "tfrecord": None,
     "array_record": record_copies.from_array_record,
@@ -41,7 +40,7 @@ class TfdsSource(RecordSource):
         usual = {
             "image": ["image", supervised[0]],
             "label": ["label", *([] if is_segmented else supervised[1:2])],
-            "mask": [key for key in [*_MASKS, supervised[1]] if key in pictures and key != supervised[0]],
+            "mask": [key for key in [*USUAL_MASKS, supervised[1]] if key in pictures and key != supervised[0]],
             "file_name": ["file_name", "image/filename", "filename"],
             "boxes": ["objects/bbox", "faces/bbox"],
             "boxes_label": ["objects/label"],
@@ -53,16 +52,9 @@ class TfdsSource(RecordSource):
         names = label.names if isinstance(label, library.features.ClassLabel) and label.num_classes else None
         folder = record_files.absolute(str(builder.data_dir))
         shards = {name: [f"{folder}/{file}" for file in split.filenames] for name, split in info.splits.items()}
-        super().__init__(shards, choice, usual, _UNPACK[file_format], class_names=names)
-
-    def _records(self, split: str) -> Records:
-        records = super()._records(split)
-        for shard, count, stated in zip(
-            records.shards, records.counts, self._info.splits[split].shard_lengths, strict=True
-        ):
-            if count != stated:
-                raise DataError(f"{shard} has {count} records, and TFDS wrote {stated}. Copy or prepare it again.")
-        return records
+        counts = (zip(shards[name], split.shard_lengths, strict=True) for name, split in info.splits.items())
+        written = dict(itertools.chain(*counts))
+        super().__init__(shards, choice, usual, _UNPACK[file_format], class_names=names, written=written)
 
     def _keys_in(self, first: tf.train.Example) -> Collection[str]:
         return self._features

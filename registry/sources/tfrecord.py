@@ -61,4 +61,5 @@ def tfrecord(
         num_keypoints or packed.num_keypoints,
     )
     usual = {field: [key] for field, key in DEFAULT_KEYS.items()}
-    return RecordSource(shards, choice, usual, class_names=packed.class_names, num_classes=packed.num_classes)
+    written = {f"{folder}/{name}": count for name, count in packed.num_records.items()}
+    return RecordSource(shards, choice, usual, None, packed.class_names, packed.num_classes, written)

@@ -18,11 +18,11 @@ from ginfeed.registry.fields import Example
 from ginfeed.registry.parameters import Count
 from ginfeed.registry.source import Source, Split
 from ginfeed.registry.sources import record_cache, record_files, tar_index, webdataset_values
+from ginfeed.registry.sources.folder_listing import PICTURE_ENDINGS
 from ginfeed.registry.sources.record_fields import LABELS, Choice, Features, checked
 
 _FORMAT = record_files.Format("tar", "tar|tgz")
-_PICTURES = ["jpg", "jpeg", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm", "avif", "jp2", "heic"]
-_USUAL = {"image": _PICTURES, "label": ["cls", "json/label"], "mask": ["mask.png", "seg.png"]}
+_USUAL = {"label": ["cls", "json/label"], "mask": ["mask.png", "seg.png"]}
 _PLACE = ("offset", "size", "check")
 
 
@@ -31,9 +31,12 @@ class TarSplit(Split):
         self._shards, self._choice = shards, choice
         self._named = "file_name" in fields and "file_name" not in choice.features
         where, first = _first_sample(shards)
-        self._keys = choice.keys_for(
-            [f for f in fields if not (self._named and f == "file_name")], _USUAL, first, where
-        )
+        taken = {key for field, key in choice.features.items() if field != "image"}
+        pictures = [suffix for suffix in PICTURE_ENDINGS if suffix not in taken]
+        stored = [field for field in fields if not (self._named and field == "file_name")]
+        self._keys = choice.keys_for(stored, {**_USUAL, "image": pictures}, first, where)
+        for key in (key for field, key in self._keys.items() if field in LABELS):
+            choice.refuse_multi_hot(webdataset_values.labels_in(first[key]) or (), key, where)
         self._specs = {field: webdataset_values.spec(field, first[key], where) for field, key in self._keys.items()}
         if (
             "label" in self._keys
@@ -44,10 +47,11 @@ class TarSplit(Split):
         self._files, headers, places = [], [], {field: list[np.ndarray]() for field in self._keys}
         for shard in _indexes(shards):
             self._files.append(shard.file)
-            headers.append(shard.column([*_PICTURES, *shard.suffixes], "header")[:, 0])
+            headers.append(shard.column([*pictures, *shard.suffixes], "header")[:, 0])
             for field, key in self._keys.items():
                 is_any_picture = field == "image" and field not in choice.features
-                places[field].append(shard.column(_PICTURES if is_any_picture else [key.partition("/")[0]], *_PLACE))
+                places[field].append(shard.column(pictures if is_any_picture else [key.partition("/")[0]], *_PLACE))
+        record_files.warn_of_empty(shards, map(len, headers))
         self._starts = np.cumsum([0, *map(len, headers)])
         self._headers = np.concatenate(headers)
         self._places = {field: np.concatenate(parts) for field, parts in places.items()}

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 import tensorflow as tf
-from file_support import by_pillow, encoded, photo, turned, write
+from file_support import by_pillow, encoded, photo, turned, write, write_shard
 from PIL import Image, ImageOps
 from record_support import fetch
 
@@ -84,6 +84,14 @@ def test_several_labels_and_other_fields_survive_across_shards(tmp_path):
     assert [(row["id"], row["weight"]) for row in found] == [(b"a\0", 0.5), (b"", 1.0), (b"c", 2.0)]
     np.testing.assert_array_equal([by_pillow(row["image"]) for row in found], fields["image"])
     assert len(list(tmp_path.glob("train-*-of-00003.tfrecord"))) == 3
+
+
+def test_packed_shard_that_lost_records_is_refused(pack, tmp_path):
+    assert pack() == 0
+    shard = tmp_path / "out/train-00000-of-00001.tfrecord"
+    write_shard(shard, list(tf.data.TFRecordDataset(str(shard)).as_numpy_iterator())[:2])
+    with pytest.raises(ginfeed.DataError, match=r"00001\.tfrecord has 2 records, and 3 were written"):
+        tfrecord(str(tmp_path / "out")).open("train", ["image"])
 
 
 def test_interrupted_pack_is_refused_and_can_be_run_again_but_a_whole_one_is_kept(pack, tmp_path, capsys):

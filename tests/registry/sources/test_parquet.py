@@ -99,3 +99,10 @@ def test_fuzzed_files_are_read_or_refused(tmp_path_factory, data):
     file.write_bytes(data.draw(damaged(file.read_bytes())))
     with contextlib.suppress(DataError):
         parquet(str(file)).open("train", FIELDS)
+
+
+def test_keypoints_are_read_once_their_number_is_bound(tmp_path):
+    file = write(tmp_path / "a.parquet", {"keypoints": [[1.0, 2.0, 2.0] * 4]})
+    with pytest.raises(DataError, match=r"source\.parquet\.num_keypoints"):
+        parquet(file).open("train", ["keypoints"])
+    assert fetch(parquet(file, num_keypoints=2).open("train", ["keypoints"]), 0)["keypoints"].shape == (2, 2, 3)

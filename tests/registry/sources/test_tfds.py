@@ -141,7 +141,7 @@ def test_a_shard_that_lost_whole_records_is_refused(toy, tmp_path):
     folder = shutil.copytree(toy.data_dir, tmp_path / "copy")
     assert tfds(str(folder)).identity() == tfds(toy.data_dir).identity()
     next(folder.glob("*train*00001-of*")).write_bytes(b"")
-    with pytest.raises(DataError, match="has 0 records, and TFDS wrote"):
+    with pytest.raises(DataError, match=r"has 0 records, and .* were written"):
         tfds(str(folder)).open("train", FIELDS)
 
 

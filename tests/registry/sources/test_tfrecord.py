@@ -144,6 +144,19 @@ def test_several_labels_are_padded_and_never_cut(tmp_path):
         fetch(tfrecord(shard).open("train", FIELDS), 0)
 
 
+def test_a_multi_hot_label_is_not_taken_for_class_numbers(tmp_path):
+    shard = write(tmp_path / "a.tfrecord", labelled([0, 0, 1, 0, 1]))
+    with pytest.raises(DataError, match=r"record 0.*all 0 or 1"):
+        labels_of(shard, max_labels=5)
+    split = tfrecord(shard, features={"label": None, "targets": LABEL}).open("train", [*FIELDS, "targets"])
+    assert fetch(split, 0)["targets"].tolist() == [0, 0, 1, 0, 1]
+
+
+def test_an_empty_shard_gets_a_warning(tmp_path, caplog):
+    _, empty = write(tmp_path / "train-0", labelled(3)), write(tmp_path / "train-1", [])
+    assert labels_of(tmp_path) == [3] and f"are empty: {empty}." in caplog.text
+
+
 def test_a_damaged_record_spoils_only_itself(tmp_path):
     shard = pathlib.Path(write(tmp_path / "a.tfrecord", labelled(7, 1, 2)))
     shard.write_bytes(shard.read_bytes().replace(b"picture 0", b"pXcture 0"))

@@ -98,6 +98,49 @@ def test_a_bad_sample_says_why(tmp_path, members, message):
         fetch(split, 1)
 
 
+def test_the_image_is_never_a_member_that_another_field_is_bound_to(tmp_path):
+    shard = write(tmp_path / "a.tar", {"a.png": b"m", "a.tif": b"i"})
+    split = webdataset(shard, features={"mask": "png"}).open("train", ["image", "mask", "file_name"])
+    assert fetch(split, 0) == {"image": b"i", "mask": b"m", "file_name": b"a.tif"}
+
+
+def test_a_multi_hot_label_is_not_taken_for_class_numbers(tmp_path):
+    with pytest.raises(DataError, match="all 0 or 1"):
+        webdataset(write(tmp_path / "a.tar", {"a.png": b"i", "a.cls": b"0 1 1"}), max_labels=3).open("train", FIELDS)
+
+
+@pytest.mark.parametrize(
+    ("shard", "picture", "is_shard"),
+    [
+        ("shard-000.tar", "sample.png", True),
+        ("train.tar", "assets/sample.png", True),
+        ("train.tar", "train/cat/a.png", False),
+        ("photos.tar", "a.png", False),
+    ],
+)
+def test_a_picture_hides_no_shards_but_only_the_archive_that_it_came_in(tmp_path, shard, picture, is_shard):
+    write(tmp_path / shard, labelled(0))
+    (tmp_path / picture).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / picture).write_bytes(png(0))
+    assert ("webdataset" in recognized_as(tmp_path)) == is_shard
+
+
+@pytest.mark.parametrize(
+    ("read", "other"),
+    [
+        ("train-000.tar", "train-001.tar.zst"),
+        ("train-000.tar", "part2/train-001.tar"),
+        ("train/000.tar", "train/more/001.tar"),
+        ("train-000.tar", "train-001.tar"),
+    ],
+)
+def test_a_shard_that_adds_nothing_is_named(tmp_path, caplog, read, other):
+    write(tmp_path / read, labelled(0))
+    assert len(webdataset(str(tmp_path)).open("train", FIELDS)) == 1 and not caplog.text
+    path = write(tmp_path / other, {})
+    assert len(webdataset(str(tmp_path)).open("train", FIELDS)) == 1 and f": {path}." in caplog.text
+
+
 def test_withheld_labels_leave_the_split_usable(tmp_path):
     assert set(fetch(webdataset(write(tmp_path / "a.tar", labelled(-1, -1))).open("train", FIELDS), 1)) == {"image"}
 
