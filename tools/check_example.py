@@ -14,6 +14,7 @@ from PIL import ExifTags, Image
 from ginfeed import positions
 from ginfeed.bad_records import plain_message
 from ginfeed.feed import Feed
+from ginfeed.registry.deferred import at_once
 from ginfeed.registry.errors import DataError
 from ginfeed.tools import console, reading
 from ginfeed.walk import Walk
@@ -72,7 +73,7 @@ class Inspector:
         feed, found = self._feed, dict[str, Any]()
         stored = reading.fetch(feed.selection.split, index)
         place = positions.place_of(feed.config.seed, index)
-        walk = Walk(lambda _, function, *given: function(*given), feed.planner._ledger(), place, stored, {})
+        walk = Walk(at_once, feed.planner._ledger(), place, stored, {})
         walk.decode(feed.config, feed.plan.size)
         walk.render()  # whole, since a window would miss damage below it
         images = [name for name in walk.example if feed.kind(name) == "image"]

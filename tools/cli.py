@@ -29,6 +29,14 @@ SUBCOMMANDS = {
     "serve": "Run a dispatcher or a worker, to compute batches on other machines.",
 }
 
+# The common flags that would do nothing for a subcommand.
+_WITHOUT = {
+    "list": ("data", "split", "seed", "batch_size"),
+    "config": ("split",),
+    "index": ("seed",),
+    "pack": ("seed",),
+    "serve": ("data", "split", "seed", "batch_size", "gin_param"),
+}
 _HELP = ("--help", "-h", "-help", "--helpshort", "--helpfull")
 _WIDTH = 100
 
@@ -51,6 +59,8 @@ def _run(name: str, arguments: Sequence[str]) -> int | None:
     flag_values = flags.FlagValues()
     command.define_flags(flag_values)
     define_common_flags(flag_values)
+    for unused in _WITHOUT.get(name, ()):
+        delattr(flag_values, unused)
     if any(argument in _HELP for argument in arguments):
         print(_help(name, command, flag_values))
         return 0

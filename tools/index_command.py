@@ -19,8 +19,10 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def main(invocation: Invocation) -> None:
     pipe = invocation.load()
+    source = pipe._source
     for split in invocation.splits(pipe):
-        whole = pipe._split(split)
+        # Without a preset, nothing says which fields the data should have.
+        whole = pipe._split(split) if invocation.gin_files else source.open(data.split_name(split, source), ())
         print(f"{split}: {len(data.select(split, whole)) if len(whole) else 0:,} examples", flush=True)
     if count := pipe._num_classes:
         print(f"{count:,} classes")

@@ -1,4 +1,4 @@
-"""The arguments that every subcommand takes."""
+"""The arguments that the subcommands share."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def define_common_flags(flag_values: flags.FlagValues) -> None:
 
 
 def define_training_flag(flag_values: flags.FlagValues) -> None:
-    text = "Whether to shuffle and augment; --notraining for not. By default, only for train and its slices."
+    text = "Whether to shuffle and augment; --notraining for not. By default only for train. A slice of it must say."
     flags.DEFINE_bool("training", None, text, flag_values)
 
 
@@ -32,7 +32,8 @@ class Invocation:
         # Without a preset, the default pipeline serves to look at the data.
         batch_size = 1 if given.batch_size is None and not files else given.batch_size
         lines = [*(line for line in given.gin_param if line not in without), *bindings]
-        return ginfeed.load(*files, data=given.data, batch_size=batch_size, seed=given.seed, bindings=lines)
+        seed = given.seed if "seed" in given else None
+        return ginfeed.load(*files, data=given.data, batch_size=batch_size, seed=seed, bindings=lines)
 
     def splits(self, pipe: "ginfeed.Pipeline") -> Sequence[str]:
         """The one in `--split`, or else all that the data has."""
@@ -47,5 +48,10 @@ class Invocation:
         """For a subcommand that has `--training`."""
         from ginfeed import data
 
-        told = self.flags.training
-        return data.split_name(split, pipe._source) == "train" if told is None else told
+        if self.flags.training is not None:
+            return self.flags.training
+        if (is_train := data.split_name(split, pipe._source) == "train") and split.strip() != "train":
+            raise ginfeed.ConfigError(
+                f"'{split}' could be for training or for evaluation. Pass --training or --notraining."
+            )
+        return is_train

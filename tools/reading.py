@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -55,9 +55,13 @@ def traced(function: Callable[[tf.Tensor], Any], dtype: tf.DType = tf.int64) -> 
     return call
 
 
+def bound_to(config: Config, decoder: str) -> Mapping[str, Any]:
+    return next((step.arguments for step in config.steps["decode"] if step.entry.name == decoder), {})
+
+
 def decoding_of(config: Config) -> dict[str, Any]:
     """The config's choices for `open_image`."""
-    bound = next((step.arguments for step in config.steps["decode"] if step.entry.name == "decode.image"), {})
+    bound = bound_to(config, "decode.image")
     return {"dct": bound.get("dct", "accurate"), "apply_exif": bound.get("exif", "apply") == "apply"}
 
 

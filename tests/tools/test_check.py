@@ -34,15 +34,15 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
     }
     status, report, found = check(capsys, "imagenet.gin", f"--data={write(tmp_path, files)}")
     expected = {
-        ("unreadable example", "cut.jpg"): "the file is truncated.",
-        ("unreadable example", "empty.jpg"): "the file is empty.",
-        ("unreadable example", "broken low.jpg"): "jpeg::Uncompress failed",
-        ("corrupt JPEG", "mended.jpg"): "premature end",
-        ("class not in train", "val"): "it has '1 dgo'",
-        ("class missing from a split", "train"): "it has no example of '1 dgo'",
-        ("class missing from a split", "val"): "it has no example of '2 dog'",
-        ("EXIF ignored", "turned.jpg"): "it has the orientation 6",
-        ("identical files across splits", "twin.jpg"): f"it is the same as {tmp_path}/train/cat/good.jpg",
+        ("unreadable_example", "cut.jpg"): "the file is truncated.",
+        ("unreadable_example", "empty.jpg"): "the file is empty.",
+        ("unreadable_example", "broken low.jpg"): "jpeg::Uncompress failed",
+        ("corrupt_jpeg", "mended.jpg"): "premature end",
+        ("class_not_in_train", "val"): "it has '1 dgo'",
+        ("class_missing", "train"): "it has no example of '1 dgo'",
+        ("class_missing", "val"): "it has no example of '2 dog'",
+        ("exif_ignored", "turned.jpg"): "it has the orientation 6",
+        ("duplicate_across_splits", "twin.jpg"): f"it is the same as {tmp_path}/train/cat/good.jpg",
     }
     assert {key: each["problem"][: len(expected.get(key, ""))] for key, each in found.items()} == expected
     assert (status, report["errors"], report["warnings"]) == (1, 5, 4)
@@ -70,5 +70,20 @@ def test_masks_with_stray_values_or_nothing_labelled_are_reported(tmp_path, caps
         write(tmp_path, {f"images/{name}.png": encoded(photo(1, 3)), f"masks/{name}.png": encoded(np.uint8([values]))})
     lines = ["Pipeline.fields = ['image', 'mask']", "Pipeline.decode = [@decode.image(), @decode.test.grey_mask()]"]
     _, report, found = check(capsys, f"--data={tmp_path}", "--gin_param=" + "\n".join([*lines, "NUM_CLASSES = 2"]))
-    assert found.keys() == {("mask values", "stray.png"), ("empty mask", "void.png")}
+    assert found.keys() == {("mask_values", "stray.png"), ("empty_mask", "void.png")}
     assert report["splits"]["train"]["class_counts"] == {"0": 2, "1": 2}
+
+
+def test_panoptic_ids_count_as_their_classes(tmp_path, capsys):
+    write(tmp_path, {"images/a.png": encoded(photo(1, 3)), "masks/a.png": encoded(np.uint16([[0, 1001, 1002]]))})
+    lines = ["Pipeline.fields = ['image', 'mask']", "Pipeline.decode = [@decode.image(), @decode.mask()]"]
+    lines += ["decode.mask.divisor = 1000", "NUM_CLASSES = 2"]
+    _, report, found = check(capsys, f"--data={tmp_path}", "--gin_param=" + "\n".join(lines))
+    assert not found and report["splits"]["train"]["class_counts"] == {"0": 1, "1": 1}
+
+
+def test_a_broken_split_leaves_the_report_on_the_others(tmp_path, capsys):
+    write_shard(tmp_path / "test.tfrecord", [record(image=jpeg(0), label=0)])
+    write(tmp_path, {"val.tfrecord": b"cut"})
+    status, report, found = check(capsys, f"--data=tfrecord:{tmp_path}", "--gin_param=NUM_CLASSES = 1")
+    assert (status, list(report["splits"]), list(found)) == (1, ["test"], [("unreadable_split", "val")])

@@ -20,7 +20,7 @@ def test_help_imports_no_tensorflow():
 def test_each_subcommand_has_help_with_an_example(name, capsys):
     assert cli.main([name, "--help"]) == 0
     printed = capsys.readouterr().out
-    assert f"  ginfeed {name} " in printed and "--gin_param" in printed
+    assert f"  ginfeed {name} " in printed and ("--gin_param" in printed) == (name != "serve")
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,12 @@ def test_each_subcommand_has_help_with_an_example(name, capsys):
     [
         (["chek"], "Did you mean 'check'"),
         (["index", "--dta=x"], "dta"),
-        (["index", "--seed=many"], "seed"),
+        (["check", "--seed=many"], "seed"),
+        (["list", "--seed=1"], "Unknown command line flag 'seed'"),
+        (
+            ["explain", "--data=shapes:", "--batch_size=2", "--split=train[:8]", "--file=train/0"],
+            "--training or --notraining",
+        ),
         (["index", "--data=shapes:", "--split=tarin"], "Did you mean 'train'"),
         (["index", "--data=shapes:", "--gin_param=SEDE = 1"], "SEDE"),
         (["pack", "--data=shapes:"], "--out"),
@@ -52,3 +57,8 @@ def test_index_fills_the_cache_and_counts(tmp_path, monkeypatch, capsys):
     assert cli.main(["index", f"--data={shard}"]) == 0
     assert capsys.readouterr().out == "train: 3 examples\n5 classes\n"
     assert {path.suffix for path in tmp_path.glob("cache/*/*")} == {".records", ".highest"}
+
+
+def test_index_needs_no_labels(tmp_path, capsys):
+    assert cli.main(["index", f"--data={write_shard(tmp_path / 'a.tfrecord', [record(image=b'x')])}"]) == 0
+    assert capsys.readouterr().out == "train: 1 examples\n"
