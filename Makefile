@@ -17,7 +17,7 @@ test: $(VENV)/installed-test
 	@# mypy cannot follow the folders' mapping to one package, so it gets a copy laid out as installed.
 	@rm -rf build/typed && mkdir -p build/typed && cp -R pipeline build/typed/ginfeed && cp -R registry tools build/typed/ginfeed
 	$(VENV)/bin/mypy build/typed/ginfeed
-	$(ISOLATE) $(VENV)/bin/pytest -n 2 --dist loadfile --durations=15
+	$(ISOLATE) $(VENV)/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=15
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -132,7 +132,11 @@ class Pipeline:
         adapter = frameworks.adapter("torch")
         feed, given = self._prepare(split, options)
         rows = host_rows(self._config, *(frameworks.torch_host() if given.host == (None, None) else given.host))
-        return adapter.Batches(lambda: _arrays(feed, _request(given, rows)), feed.training, feed.kind, channels_first)
+
+        def start(skipped: int) -> Iterator[Batch]:
+            return _arrays(feed, dataclasses.replace(_request(given, rows), start=given.start_step + skipped))
+
+        return adapter.Batches(start, feed.training, feed.kind, channels_first)
 
     def batch_at(self, split: str, step: int, **options: Any) -> Batch:
         """The batch that `iterate` yields at a step, without computing those before it."""
@@ -177,7 +181,7 @@ class Pipeline:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A hash of all that decides the stream, wherever the data is mounted. Save it with the step."""
+        """A hash of the config and the data, wherever that is mounted. Save it with the step and the split."""
         with _eagerly_on_cpu():
             return saving.fingerprint(self._config, self._source.identity())
 

@@ -40,7 +40,7 @@ class Reporter:
             if index in self._logged:
                 continue
             position = int(step) * self._config.batch_size + first_row + int(row)
-            cause = self._cause(index, position // len(self._selection) if self._training else 0, int(step))
+            cause = self._cause(index, int(step), position)
             finding = f"{self._selection.split.describe(index)} (example {index} of '{self._selection.name}'): {cause}"
             if self._config.on_error == "raise":
                 raise DataError(f"{finding}\nMend it, or bind ON_ERROR = 'mask' to keep such rows with `valid` false.")
@@ -62,11 +62,12 @@ class Reporter:
 
         return {**batch, "valid": tf.cond(tf.reduce_all(valid | (index < 0)), lambda: valid, reported)}
 
-    def _cause(self, index: int, epoch: int, step: int) -> str:
+    def _cause(self, index: int, step: int, position: int) -> str:
         """The stream only knows that the row failed. Running it again, alone, tells why."""
+        epoch = position // len(self._selection) if self._training else 0
         try:
             with tf.device("CPU"):
-                self._planner.replay(positions.place_of(self._config.seed, index, epoch, step), self._size)
+                self._planner.replay(positions.place_of(self._config.seed, index, epoch, step, 0, position), self._size)
         except (DataError, tf.errors.OpError) as error:
             return plain_message(error)
         return "it could not be read, though it can be now. Is its storage reliable?"

@@ -43,9 +43,9 @@ def cached(plan: Plan, selection: Selection) -> tuple[Plan, Read]:
             slot for slot in program.needs(plan.nodes[count:], plan.wanted) if slot not in placed and not slot.shared
         ]
 
-    is_random = any(placed.intersection(node.inputs) for node in plan.nodes[: plan.decoded])
+    varies = any(slot in placed or slot.shared for node in plan.nodes[: plan.decoded] for slot in node.inputs)
     is_fixed = all(slot.shape.is_fully_defined() for slot in live_after(plan.decoded))
-    cut = plan.decoded if is_fixed and not is_random else plan.fetched
+    cut = plan.decoded if is_fixed and not varies else plan.fetched
     if not any(node.obstacle for node in plan.nodes[:cut]):
         return plan, reader(plan, selection)  # the source is in memory already
 

@@ -39,7 +39,7 @@ def explain(
     if padding[member]:
         return Explanation(feed.selection.name, step, row, -1, 0, None, _PADDING, (), (), example, meaning)
 
-    group = [_Replay(feed, class_names, _row_of(places, number), declared) for number in range(size)]
+    group = [_Replay(feed, class_names, positions.rows_of(places, number), declared) for number in range(size)]
     own, partners = group[member], []
     if size > 1 and own.problem is None:
         for number, other in enumerate(group):
@@ -110,7 +110,3 @@ class _Replay:
                 value = value.render() if isinstance(value, Deferred) else value
                 arrays[name] = (value if self._member is None else value[self._member]).numpy()
         return arrays
-
-
-def _row_of(places: Place, number: int) -> Place:
-    return tf.nest.map_structure(lambda rows: rows[number], places)

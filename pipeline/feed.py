@@ -13,15 +13,13 @@ from ginfeed import cache, keras_adapter, service
 from ginfeed.bad_records import Reporter, plain_message
 from ginfeed.config import Config
 from ginfeed.data import Selection
-from ginfeed.options import Options
+from ginfeed.options import MAX_POSITION, Options
 from ginfeed.plan import Planner
 from ginfeed.program import Values
 from ginfeed.registry.errors import ConfigError, DataError, suggest
 from ginfeed.registry.fields import Example, Kind, kind_by_name
 from ginfeed.rows import plain
 from ginfeed.stream import Stages, Stream
-
-_LAST_STEP = 2**62
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,7 +146,7 @@ class Feed:
         return Stages(self.plan, cache.reader(self.plan, self.selection))
 
     def _stop(self, request: Request) -> int:
-        return request.stop or (_LAST_STEP if self.training else self.steps_per_epoch)
+        return request.stop or (MAX_POSITION if self.training else self.steps_per_epoch)
 
     def _bundles(self, request: Request) -> tf.data.Dataset:
         if (rows := request.rows) not in self._streams:
@@ -161,7 +159,7 @@ class Feed:
     def _served(self, request: Request) -> Callable[[], Iterator[service.Bundle]]:
         """The result starts a pass over the same bundles as `_bundles` gives, computed by remote workers."""
         with tf.init_scope(), tf.device("CPU"):
-            endless = self._bundles(dataclasses.replace(request, stop=_LAST_STEP))
+            endless = self._bundles(dataclasses.replace(request, stop=MAX_POSITION))
         firsts = range(request.start, self._stop(request), self._streams[request.rows].bundle_steps)
         name = uuid.uuid4().hex if request.inputs else f"{self._name}-{request.rows.start}-{len(request.rows)}"
 
@@ -176,6 +174,8 @@ def _options(own_threads: bool = False) -> tf.data.Options:
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     options.autotune.enabled = False
+    # Without this pass, a later one rewrites the loops inside compiled functions into ops that XLA lacks.
+    options.experimental_optimization.apply_default_optimizations = True
     options.threading.max_intra_op_parallelism = 1  # rows and bundles are the units of parallel work
     if own_threads:  # a generator that waits for TensorFlow must not sit on one of its shared threads
         options.threading.private_threadpool_size = 2

@@ -56,10 +56,6 @@ class Binding:
         return bool(self.files) and gin_search.preset_name(self.files[-1]) is not None
 
 
-def preset_names() -> list[str]:
-    return list(gin_search.presets())
-
-
 class Reader:
     """Collects bindings in the order in which they are read, and runs `import` lines."""
 

@@ -39,7 +39,7 @@ def checked(options: Mapping[str, Any], config: Config) -> Options:
     if given.host != (None, None):
         host_rows(config, *given.host)
     start_step = whole("start_step", given.start_step, MAX_POSITION // config.batch_size)
-    return dataclasses.replace(given, start_step=start_step)
+    return dataclasses.replace(given, start_step=start_step, inputs=given.inputs or {})
 
 
 def host_rows(config: Config, host_index: int | None, host_count: int | None) -> range:

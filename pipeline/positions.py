@@ -34,6 +34,10 @@ def place_of(seed: int, index: Any, epoch: Any = 0, step: Any = 0, group: Any = 
     return Place(index, epoch, step, tf.cast(position, tf.int64), keys)
 
 
+def rows_of(places: Place, rows: Any) -> Place:
+    return tf.nest.map_structure(lambda values: tf.gather(values, rows), places)
+
+
 def _key(seed: int, purpose: str, number: tf.Tensor) -> tf.Tensor:
     return hashing.fold(tf.constant(hashing.of_text(str(seed), purpose)), number)
 
@@ -56,7 +60,7 @@ def locator(
                 order.name, epochs, _key(config.seed, "order", epochs), count, lambda: _labels(selection)
             )
             with order.blamed():
-                offsets = tf.convert_to_tensor(order.entry.function(positions % count, ctx, **order.arguments))
+                offsets = tf.convert_to_tensor(order.order(positions % count, ctx))
                 if not offsets.dtype.is_integer or not offsets.shape.is_compatible_with(positions.shape):
                     raise ConfigError("it must give one integer for each place.")
             offsets = tf.ensure_shape(tf.cast(offsets, tf.int64), positions.shape)
@@ -72,7 +76,16 @@ def locator(
     step = Slot([], tf.int64)
     node, result = program.trace(order.name, locate, step)
     nodes = compiling.compiled_in_runs(compiling.probed([node]), node.outputs)
-    return lambda number: program.fill(result, program.run(nodes, {step: number}))
+
+    def checked(number: tf.Tensor) -> tuple[Place, tf.Tensor, tf.Tensor]:
+        """Past the end of a slice lie the examples that were held out."""
+        located = program.fill(result, program.run(nodes, {step: number}))
+        holds = tf.reduce_all((located[1] >= 0) & (located[1] < count))
+        fault = f"{order.where}: {order!r} must give numbers from 0 to {count - 1}."
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=[fault])]):
+            return tf.nest.map_structure(tf.identity, located)
+
+    return checked
 
 
 def _labels(selection: Selection) -> np.ndarray:

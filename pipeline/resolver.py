@@ -59,7 +59,9 @@ class Resolver:
         for name, parameter in entry.parameters.items():
             key = f"{entry.name}.{name}"
             if bound := next((prefix + key for prefix in prefixes if prefix + key in self._winners), None):
-                arguments[name] = self.value(bound, annotations.get(name, Any), scope, within)
+                # A saved config spells out defaults, and those need not fit their annotations.
+                is_default = repr(self._winners[bound].value) == repr(parameter.default)
+                arguments[name] = self.value(bound, Any if is_default else annotations.get(name, Any), scope, within)
             elif parameter.default is inspect.Parameter.empty:
                 raise ConfigError(f"{reference.where}: @{reference.name}() needs a value. Bind {prefixes[0]}{key}.")
             elif entry.family != "source":

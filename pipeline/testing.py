@@ -142,19 +142,15 @@ class _Checks:
             for group in rows.reshape(-1, group_size):
                 ledgers = [feed.planner._ledger() for _ in group]
                 examples = [
-                    feed.planner.replay(_rows_of(places, row), feed.plan.size, ledger=ledger)
+                    feed.planner.replay(positions.rows_of(places, row), feed.plan.size, ledger=ledger)
                     for row, ledger in zip(group, ledgers, strict=True)
                 ]
                 fields = {name: stack([example[name] for example in examples]) for name in examples[0]}
                 levels |= {name for name, values in fields.items() if values.dtype == tf.uint8}
-                walk = Walk(at_once, ledgers[0], _rows_of(places, group), fields, {})
+                walk = Walk(at_once, ledgers[0], positions.rows_of(places, group), fields, {})
                 walk.take([*config.steps["mix"], own_steps.cast(config.dtype)])
                 groups.append(walk.example)
         return {name: (np.concatenate([group[name] for group in groups]), name in levels) for name in groups[0]}
-
-
-def _rows_of(places: Any, rows: Any) -> Any:
-    return tf.nest.map_structure(lambda values: tf.gather(values, rows), places)
 
 
 def _compare(expected: _Batch, found: _Batch) -> None:

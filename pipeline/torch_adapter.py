@@ -19,15 +19,23 @@ class Batches(torch.utils.data.IterableDataset):
     """A new loop goes on where the last one stopped in training, and starts again in evaluation."""
 
     def __init__(
-        self, start: Callable[[], Iterator[Any]], training: bool, kind: Callable[[str], Kind], channels_first: bool
+        self, start: Callable[[int], Iterator[Any]], training: bool, kind: Callable[[str], Kind], channels_first: bool
     ) -> None:
+        """`start` takes the number of batches to skip."""
         self._start, self._training, self._kind, self._channels_first = start, training, kind, channels_first
-        self._arrays = start()
+        self._arrays, self._taken = start(0), 0
 
     def __iter__(self) -> Iterator[Any]:
         if torch.utils.data.get_worker_info() is not None:
             raise ConfigError(_NO_WORKERS)
-        return map(self._tensors, self._arrays if self._training else self._start())
+        return map(self._tensors, self._continued() if self._training else self._start(0))
+
+    def _continued(self) -> Iterator[Any]:
+        while True:
+            for batch in self._arrays:
+                self._taken += 1
+                yield batch
+            self._arrays = self._start(self._taken)  # an error or Ctrl-C has ended the generator
 
     def __reduce__(self) -> NoReturn:
         raise ConfigError(_NO_WORKERS)  # workers that are spawned, not forked, ask for a copy

@@ -207,6 +207,8 @@ class Context(Draws):
         """Moves every image, mask, box and keypoint of the example by one geometry."""
         if not isinstance(move, geometry.Geometry):
             raise ConfigError("ctx.warp takes a ginfeed.Crop, Pad, Flip, Resize or Affine.")
+        if isinstance(move, geometry.Resize) and move.align_corners and (move.method != "bilinear" or move.antialias):
+            raise ConfigError("a Resize with align_corners must be bilinear, with no antialiasing.")
         moved = dict(example)
         for name in self.fields(example, "image", "mask"):
             if isinstance(picture := example[name], Deferred):
@@ -230,6 +232,8 @@ class Context(Draws):
         """
         holds = tf.reduce_all(condition)
         if not tf.executing_eagerly():
+            if self._step.entry.family == "mix":
+                raise ConfigError("a mixer cannot make a bad record. Call ctx.require in an earlier step.")
             self._ledger.conditions.append(holds)
         elif not holds:
             raise DataError(message.format(*(tf.convert_to_tensor(value).numpy().tolist() for value in values)))

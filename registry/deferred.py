@@ -66,7 +66,7 @@ class Deferred(NamedTuple):
             return apply(self.summary, Deferred.moved, self) if self.moves or not self.is_plain else self.origin
         source = self._replace(extents=self.extents[: start + 1], moves=self.moves[:start])
         chain = sampling.Chain(self.moves[start:], self.extents[start:], self.ignore_label)
-        name = self._replace(read=_read_pixels, moves=chain.moves).summary
+        name = self._replace(read=_read_pixels, moves=self.moves[start:]).summary
         margin = None if source.is_fixed else 0 if source.moves else self.margin
         window, readings = apply("trace back", sampling.traced_back, chain, margin)
         if window is None:

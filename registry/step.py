@@ -52,9 +52,7 @@ class Step:
                 result = numpy_steps.apply(self, example, ctx, overrides)
             else:
                 if not self.entry.is_built_in and not tf.executing_eagerly():
-                    self._clearance.in_graph(
-                        lambda: self._invoke(_copied(example), rehearsal(ctx), overrides), ctx.training
-                    )
+                    self._clearance.in_graph(lambda: self._invoke(example, rehearsal(ctx), overrides), ctx.training)
                 result = self._invoke(example, ctx, overrides)
         if self.entry.gives:
             ledger.pixel_range, ledger.range_set_by = self.entry.gives, repr(self)
@@ -68,11 +66,11 @@ class Step:
 
     def _invoke(self, example: Any, ctx: Any, overrides: Mapping[str, Any]) -> Any:
         try:
-            return self.entry.function(example, ctx, **{**self.arguments, **overrides})
+            return self.entry.function(_copied(example), ctx, **{**self.arguments, **overrides})
         except tf.errors.OperatorNotAllowedInGraphError:
             # A Python `if` on a tensor. Converting every step would cost each start-up seconds.
             converted = tf.autograph.to_graph(self.entry.function, recursive=False)
-            return converted(example, ctx, **{**self.arguments, **overrides})
+            return converted(_copied(example), ctx, **{**self.arguments, **overrides})
 
     @functools.cached_property
     def _clearance(self) -> Clearance:
@@ -96,7 +94,9 @@ class Step:
 
 def _copied(example: Any) -> Any:
     """A step may assign to the dict that it gets."""
-    return [dict(view) for view in example] if isinstance(example, list) else dict(example)
+    if isinstance(example, list):
+        return [dict(view) for view in example]
+    return dict(example) if isinstance(example, dict) else example
 
 
 def _remedy(pixel_range: str) -> str:

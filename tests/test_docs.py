@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from ginfeed.gin_files import preset_names
+from ginfeed.gin_search import presets
 from ginfeed.registry import catalog
 from ginfeed.tools import list_command
 from support import ROOT, run_python
@@ -34,7 +34,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_preset_is_named():
     text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name in preset_names() if f"`{name}`" not in text] == []
+    assert [name for name in presets() if f"`{name}`" not in text] == []
 
 
 def test_the_reference_of_steps_is_current():

@@ -43,19 +43,22 @@ def augmix(
     def deeper(example: Example, ctx: Context, _: tf.Tensor) -> Example:
         return ctx.map_images(op(example, ctx), levels.to_uint8)
 
-    def view(number: tf.Tensor) -> Example:
-        own = ctx.iteration(number)
+    def blend(own: Context) -> Example:
         share, weights = own.beta("share", alpha), own.dirichlet("weights", alpha, width)
 
-        def add_branch(branch: tf.Tensor, sums: Example) -> tuple[tf.Tensor, Example]:
-            inner, weight = own.iteration(branch), share * tf.gather(weights, branch)
+        def add_branch(sums: Example, inner: Context, branch: tf.Tensor) -> Example:
+            weight = share * tf.gather(weights, branch)
             result = inner.repeat(inner.integer("depth", 1, 4) if depth < 0 else depth, deeper, clean)
-            return branch + 1, {name: sums[name] + weight * tf.cast(result[name], tf.float32) for name in names}
+            return {name: sums[name] + weight * tf.cast(result[name], tf.float32) for name in names}
 
-        start = {name: (1 - share) * tf.cast(clean[name], tf.float32) for name in names}
-        return tf.while_loop(lambda branch, _: branch < width, add_branch, (tf.constant(0), start))[1]
+        return own.repeat(width, add_branch, {name: (1 - share) * tf.cast(clean[name], tf.float32) for name in names})
+
+    def fill_in(blends: Example, own: Context, number: tf.Tensor) -> Example:
+        return {name: tf.tensor_scatter_nd_update(blends[name], [[number]], x[None]) for name, x in blend(own).items()}
 
     if count == 1:
-        return [clean, {**clean, **view(tf.constant(0))}]
-    blends = tf.map_fn(view, tf.range(count), fn_output_signature=dict.fromkeys(names, tf.float32))
+        return [clean, {**clean, **blend(ctx.iteration(tf.constant(0)))}]
+    blends = ctx.repeat(
+        count, fill_in, {name: tf.stack([tf.zeros_like(clean[name], tf.float32)] * count) for name in names}
+    )
     return [clean, *({**clean, **{name: blends[name][number] for name in names}} for number in range(count))]

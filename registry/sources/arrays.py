@@ -1,7 +1,7 @@
 """`from_arrays`, for data that is in memory already."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,7 @@ def from_arrays(*, class_names: Sequence[str] | None = None, **splits: Mapping[s
     """
     if not splits:
         raise DataError("from_arrays needs a split, such as train={'image': x, 'label': y}.")
-    with tf.init_scope(), tf.device("CPU"):
-        return _Arrays({name: _ArraySplit(name, fields) for name, fields in splits.items()}, class_names)
+    return _Arrays({name: _ArraySplit(name, fields) for name, fields in splits.items()}, class_names)
 
 
 class _ArraySplit(Split):
@@ -29,7 +28,7 @@ class _ArraySplit(Split):
         if not isinstance(fields, Mapping) or not fields:
             raise DataError(f"from_arrays: {name} must be a dict of arrays, such as {{'image': x, 'label': y}}.")
         self._name = name
-        self.columns: dict[str, tf.Tensor] = {}
+        self.columns: dict[str, Any] = {}  # arrays until it is opened, since a tensor would start TensorFlow
         self._ragged: dict[str, tf.TensorSpec] = {}  # fields whose rows differ in shape are kept serialised
         for field, values in fields.items():
             try:
@@ -39,34 +38,37 @@ class _ArraySplit(Split):
         if len(set((lengths := {field: len(column) for field, column in self.columns.items()}).values())) > 1:
             raise DataError(f"from_arrays: the fields of {name} differ in length: {lengths}.")
 
-    def _column(self, field: str, values: Any) -> tf.Tensor:
+    def _column(self, field: str, values: Any) -> np.ndarray:
         if isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.object_:
             if all(isinstance(row, bytes | str) for row in values):
                 _checked(field, np.array([type(row)() for row in values[:1]]))
-                return tf.constant(list(values), tf.string)
+                return _strings(values)
             rows = [np.asarray(row) for row in values]
             if len({row.shape for row in rows}) > 1:
                 return self._ragged_column(field, rows)
             values = rows
         if not (array := np.asarray(values)).ndim:
             raise ValueError("it needs one row for each example.")
-        return tf.constant(_checked(field, array).copy())
+        array = _checked(field, array)
+        if array.dtype.kind in "SU":
+            return _strings(array.flat).reshape(array.shape)
+        return array.astype(tf.as_dtype(array.dtype).as_numpy_dtype, order="C")
 
-    def _ragged_column(self, field: str, rows: list[np.ndarray]) -> tf.Tensor:
+    def _ragged_column(self, field: str, rows: list[np.ndarray]) -> np.ndarray:
         filled = [row for row in rows if row.size] or rows
         dtype = np.result_type(*{row.dtype for row in filled})
         if kind_by_name(field) == "label":
             if dtype.kind not in "iu":
                 raise ValueError("lists of different lengths must hold class numbers.")
             most = max(row.size for row in rows)
-            return tf.constant([[*row.flat, *[-1] * (most - row.size)] for row in rows], tf.int64)
+            return np.array([[*row.flat, *[-1] * (most - row.size)] for row in rows], np.int64)
         rows = [row if row.size else row.reshape(0, *filled[0].shape[1:]) for row in rows]
         rows = [_checked(field, row.astype(dtype)[None])[0] for row in rows]
         varying = 2 if kind_by_name(field) in ("image", "mask") else 1
         if len({row.shape[varying:] for row in rows}) > 1:
             raise ValueError("its rows differ in their last axes. Give all of them the same channels.")
         self._ragged[field] = tf.TensorSpec([None] * varying + list(rows[0].shape[varying:]), rows[0].dtype)
-        return tf.stack([tf.io.serialize_tensor(row) for row in rows])
+        return _strings(tf.make_tensor_proto(row).SerializeToString() for row in rows)
 
     def __len__(self) -> int:
         return next(iter(self.columns.values())).shape[0]
@@ -78,7 +80,7 @@ class _ArraySplit(Split):
         return {field: tf.gather(column, indices) for field, column in self.columns.items()}
 
     def labels(self) -> np.ndarray | None:
-        return self.columns["label"].numpy() if "label" in self.columns else None
+        return np.asarray(self.columns["label"]) if "label" in self.columns else None
 
     def fetch(self, row: Example) -> Example:
         parsed = {field: tf.io.parse_tensor(row[field], spec.dtype) for field, spec in self._ragged.items()}
@@ -86,6 +88,10 @@ class _ArraySplit(Split):
             **row,
             **{field: tf.ensure_shape(parsed[field], spec.shape) for field, spec in self._ragged.items()},
         }
+
+
+def _strings(rows: Iterable[bytes | str]) -> np.ndarray:
+    return np.array([row.encode() if isinstance(row, str) else bytes(row) for row in rows], object)
 
 
 def _checked(field: str, array: np.ndarray) -> np.ndarray:
@@ -129,18 +135,21 @@ class _Arrays(Source):
     def num_classes(self) -> int | None:
         if self._class_names is not None:
             return len(self._class_names)
-        labels = [split.columns["label"].numpy() for split in self._splits.values() if "label" in split.columns]
+        labels = [y for split in self._splits.values() if (y := split.labels()) is not None]
         counts = [int(y.max(initial=-1)) + 1 if y.dtype.kind == "i" else y.shape[-1] * (y.ndim > 1) for y in labels]
         return max(counts, default=0) or None
 
     def open(self, split: str, fields: Sequence[str]) -> Split:
+        columns = self._splits[split].columns
+        columns.update({field: tf.convert_to_tensor(column) for field, column in columns.items()})
         return self._splits[split]
 
     def identity(self) -> str:
         digest = hashlib.sha256()
         for name, split in sorted(self._splits.items()):
             for field, column in sorted(split.columns.items()):
-                digest.update(repr((name, field, column.dtype.name, column.shape.as_list())).encode())
-                for row in column.numpy().flat if column.dtype == tf.string else [column.numpy().data]:
+                array = np.asarray(column)
+                digest.update(repr((name, field, tf.as_dtype(array.dtype).name, list(array.shape))).encode())
+                for row in array.flat if array.dtype == object else [array.data]:
                     digest.update(hashlib.sha256(row).digest())
         return repr(("arrays", digest.hexdigest(), self._class_names))

@@ -43,7 +43,7 @@ def skip(batches, count):
         pass
 
 
-ginfeed.load("cifar10.gin", data="shapes:")
+ginfeed.load("cifar10.gin", data="shapes:"), ginfeed.load("cifar10.gin", data=arrays())
 found = {"loading starts TensorFlow": context.context()._context_handle is not None, "torch": "torch" in sys.modules}
 small = ginfeed.load("cifar10.gin", data=arrays(100), batch_size=4)
 large = ginfeed.load("cifar10.gin", data=arrays(8, size=128), batch_size=4)  # its rows run on threads of their own

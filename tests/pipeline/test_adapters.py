@@ -115,6 +115,9 @@ def test_torch_gets_tensors_that_it_may_change(pipe):
         assert batch["label"].dtype == torch.int64
         assert_same(batch, {**expected, "label": expected["label"].astype(np.int64)})
         batch["image"].zero_()
+    with pytest.raises(KeyboardInterrupt):
+        batches._arrays.throw(KeyboardInterrupt)
+    np.testing.assert_array_equal(next(iter(batches))["index"], pipe.batch_at("train", 6)["index"])
 
 
 def test_torch_gets_channels_first_in_bfloat16_and_evaluates_again(masked):

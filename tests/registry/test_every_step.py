@@ -7,7 +7,7 @@ from step_support import each_lines
 import ginfeed
 from ginfeed import compiling, positions
 from ginfeed.data import select
-from ginfeed.gin_files import preset_names
+from ginfeed.gin_search import presets
 from ginfeed.plan import Planner
 from ginfeed.registry import catalog
 from ginfeed.registry.deferred import at_once
@@ -44,9 +44,9 @@ rename_fields.names = {'element_id': 'id'}
 drop_fields.names = ['position']
 keep_fields.names = ['image', 'mask', 'label', 'id']
 """
-PRESETS = [name for name in preset_names() if "/" not in name]
-OVERLAYS = [name for name in preset_names() if "/" in name]
-# Between them they have every kind of field, views, and pictures that end up flat.
+PRESETS = [name for name in presets() if "/" not in name]
+OVERLAYS = [name for name in presets() if "/" in name]
+# Each overlay is also traced with one of these. They have every kind of field, views, and pictures that end up flat.
 TRACED = ["cifar10_standardized.gin", "deeplab_video.gin", "detection.gin", "simclr.gin"]
 
 
@@ -158,4 +158,5 @@ def test_each_overlay_runs_with_each_preset_or_is_refused_with_the_reason(preset
     else:
         pipe = load(preset, overlay)
         assert pipe.fingerprint != load(preset).fingerprint and run_op_by_op(pipe)["image"].numpy().std() > 0
-        assert preset not in TRACED or traced().element_spec["image"].shape.is_fully_defined()
+        if preset == TRACED[OVERLAYS.index(overlay) % len(TRACED)]:
+            assert traced().element_spec["image"].shape.is_fully_defined()

@@ -103,3 +103,14 @@ def test_another_thread_that_draws_raises_no_alarm():
     finally:
         done.set()
         thread.join()
+
+
+@ginfeed.order("test.random")
+def random_order(places, ctx):
+    return tf.random.uniform(tf.shape(places), 0, ctx.num_examples, tf.int64)
+
+
+def test_a_random_order_is_refused():
+    pipe = ginfeed.load(data=arrays(), batch_size=2, bindings="Pipeline.order = @order.test.random()")
+    with pytest.raises(ginfeed.ConfigError, match=r"@order.test.random\(\): .* would not repeat"):
+        pipe.iterate("train")

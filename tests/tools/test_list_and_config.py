@@ -1,7 +1,7 @@
 import pytest
 
 import ginfeed
-from ginfeed.gin_files import preset_names
+from ginfeed.gin_search import presets
 from ginfeed.registry import catalog
 from ginfeed.tools import cli
 
@@ -22,7 +22,7 @@ def run(capsys, tmp_path, monkeypatch):
 def test_list_names_everything_with_summaries_and_defaults(run):
     printed = run("list")
     steps = [f"@{name}()" for name in catalog.entries() if not name.startswith("source.")]
-    assert [name for name in (*preset_names(), *steps, "folder:") if f"\n  {name}\n" not in printed] == []
+    assert [name for name in (*presets(), *steps, "folder:") if f"\n  {name}\n" not in printed] == []
     assert "  @augment.flip()\n      Mirrors left and right" in printed and "probability=0.5, vertical=False" in printed
 
 

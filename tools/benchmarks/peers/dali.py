@@ -13,19 +13,19 @@ _BILINEAR = {"interp_type": types.INTERP_LINEAR, "antialias": False}
 
 
 def cifar(job: Job) -> Batches:
-    return _stream(job, lambda: _normalized(*_cifar(job), CIFAR))
+    return _stream(job, lambda: _normalized(_cifar(job), CIFAR))
 
 
 def cifar_randaugment(job: Job) -> Batches:
-    return _stream(job, lambda: _normalized(*_cifar(job), CIFAR, randaugment_side=32), conditionals=True)
+    return _stream(job, lambda: _normalized(_cifar(job), CIFAR, randaugment_side=32), conditionals=True)
 
 
 def imagenet(job: Job) -> Batches:
-    return _stream(job, lambda: _normalized(*_imagenet(job), IMAGENET))
+    return _stream(job, lambda: _normalized(_imagenet(job), IMAGENET))
 
 
 def imagenet_randaugment(job: Job) -> Batches:
-    return _stream(job, lambda: _normalized(*_imagenet(job), IMAGENET, randaugment_side=224), conditionals=True)
+    return _stream(job, lambda: _normalized(_imagenet(job), IMAGENET, randaugment_side=224), conditionals=True)
 
 
 def simclr(job: Job) -> Batches:
@@ -89,11 +89,11 @@ def _window(image: Any, corner: Any, side: int, fill: int) -> Any:
 def _cifar(job: Job) -> Any:
     paths, labels = job.labelled()
     whole = job._replace(batch_size=len(paths))
-    images, labels = map(np.copy, next(_stream(whole, lambda: _decoded(paths, labels))))
+    images, classes = map(np.copy, next(_stream(whole, lambda: _decoded(paths, labels))))
 
     def batch() -> Any:
         rows = np.random.randint(len(images), size=job.batch_size)
-        return images[rows], labels[rows]
+        return images[rows], classes[rows]
 
     image, label = fn.external_source(batch, num_outputs=2, layout=["HWC", ""])
     return _window(image, fn.random.uniform(values=[-2, -1, 0, 1, 2], shape=2, dtype=types.INT32), 32, 0), label
@@ -110,8 +110,9 @@ def _imagenet(job: Job) -> Any:
     return fn.resize(image, size=(224, 224), **_BILINEAR), label
 
 
-def _normalized(image: Any, label: Any, statistics: Statistics, randaugment_side: int = 0) -> Any:
+def _normalized(example: Any, statistics: Statistics, randaugment_side: int = 0) -> Any:
     """Differs: DALI's RandAugment has 15 operations and a constant fill. The flip comes last, where it is free."""
+    image, label = example
     if randaugment_side:
         shift = 100 * randaugment_side // 224
         image = rand_augment.rand_augment(image, 2, 30, interp_type=types.INTERP_NN, max_translate_abs=shift)

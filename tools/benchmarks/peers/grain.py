@@ -70,7 +70,7 @@ def _normalizing(statistics: Statistics) -> Any:
 
 def _area_crop(image: Any, random: Any) -> Any:
     """TensorFlow's distribution: an aspect, then a height among those that fit."""
-    height, width, aspect = *image.shape[:2], random.uniform(3 / 4, 4 / 3)
+    (height, width), aspect = image.shape[:2], random.uniform(3 / 4, 4 / 3)
     tallest = min(height, width / aspect)
     rows = int(random.uniform(min(math.sqrt(0.08 * height * width / aspect), tallest), tallest))
     columns = int(rows * aspect)
