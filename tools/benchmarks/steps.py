@@ -39,7 +39,7 @@ def main(arguments: Sequence[str]) -> None:
 
     paths = sorted(Path(_PHOTOS.value).glob("train/*/*"))[: min(_ROWS.values())]
     photos = [Image.open(path).convert("RGB") for path in paths]
-    images = {side: np.stack([photo.resize((side, side)) for photo in photos]) for side in _ROWS}
+    images = {side: np.stack([np.asarray(photo.resize((side, side))) for photo in photos]) for side in _ROWS}
     print(f"| Step | {' | '.join(f'{side} px' for side in _ROWS)} |\n|---|{'--:|' * len(_ROWS)}")
     for name, lines in _configs().items():
         if arguments and name not in arguments:
