@@ -153,10 +153,11 @@ class Context(Draws):
         """A context with fresh draws for one turn of a loop, for this step and the steps that it calls."""
         return self._with(_folds=(*self._folds, (self._step.name, number)))
 
-    def note(self, name: str, choice: tf.Tensor, options: Sequence[Any]) -> None:
-        """Has `explain` show which of `options` a drawn number stands for. It changes nothing in the stream."""
-        if self._ledger.watcher and (number := tf.get_static_value(choice)) is not None:
-            self._tell(name, str(getattr(option := options[int(number)], "name", option)))
+    def note(self, name: str, value: Any, options: Sequence[Any] | None = None) -> None:
+        """Has `explain` show a number, or which of `options` it stands for. It changes nothing in the stream."""
+        if self._ledger.watcher and (number := tf.get_static_value(value)) is not None:
+            shown = f"{number:.4g}" if options is None else options[int(number)]
+            self._tell(name, str(getattr(shown, "name", shown)))
 
     def _drew(self, name: str, value: tf.Tensor) -> tf.Tensor:
         if self._ledger.watcher:

@@ -66,6 +66,7 @@ class Pool:
 
     def apply(self, example: Example, ctx: Context, choice: tf.Tensor, magnitude: Any) -> Example:
         """Applies `ops[choice]` to an example whose images are uint8."""
+        ctx.note("applied", choice, self.ops)
         # Warps share one branch: their kernel is the slowest to compile.
         kinds = ["warp" if op in _WARPS else op for op in self.ops]
         distinct = list(dict.fromkeys(kinds))

@@ -90,6 +90,7 @@ def random_scale(
         share = tf.cast(ctx.uniform("scale"), tf.float64)
     sides = tf.cast(tf.stack(ctx.size(example)), tf.float64)
     scale = min_scale + share * (max_scale - min_scale)
+    ctx.note("factor", scale)
     if relative_to:
         scale *= tf.reduce_min(tf.constant(height_and_width(relative_to), tf.float64) / sides)
     height, width = tf.unstack(tf.maximum(tf.cast(sides * scale + 1e-6, tf.int32), 1))  # 10 * 0.7 must be 7

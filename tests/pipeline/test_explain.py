@@ -133,6 +133,22 @@ def test_only_branches_that_ran_are_told_with_their_view_and_turn():
     assert applied == {"augment.test.darken", "augment.invert"}
 
 
+def test_a_pools_op_and_a_scale_are_told_in_words():
+    lines = [
+        "Pipeline.train = [@augment.randaugment(), @augment.random_scale(), @augment.crop_or_pad()]",
+        "augment.randaugment.ops = ['identity', 'invert']",
+        "augment.crop_or_pad.size = 8",
+        QUICK_ORDER,
+    ]
+    pipe = ginfeed.load(data=ginfeed.from_arrays(train={"image": IMAGES}), batch_size=2, bindings=lines)
+    told = pipe.explain("train", 0, 1)
+    *_, augmented, scaled, _ = told.stages
+    ops, source = [draw.value for draw in augmented.draws if draw.name == "applied"], IMAGES[told.index]
+    assert len(ops) == 2 and set(ops) <= {"identity", "invert"}
+    np.testing.assert_array_equal(augmented.views[0]["image"], 255 - source if ops.count("invert") == 1 else source)
+    assert len(scaled.views[0]["image"]) == int(len(source) * float(scaled.draws[-1].value))
+
+
 def test_inputs_reach_the_replay_and_the_real_row():
     data = ginfeed.from_arrays(train={"image": IMAGES, "label": np.arange(10)})
     pipe = ginfeed.load("mix/adaptive_mixup.gin", data=data, batch_size=2, bindings=QUICK_ORDER)
