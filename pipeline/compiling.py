@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ginfeed import program
+from ginfeed import program, xla_settings
 from ginfeed.program import Node, Slot, Values
 
 # No obstacle to compiling, but to looping over the batch.
@@ -19,6 +19,7 @@ _CONTROL_FLOW = {"Case", "If", "While", "StatelessCase", "StatelessIf", "Statele
 
 def probed(nodes: Sequence[Node]) -> list[Node]:
     """Marks the nodes that XLA refuses although their shapes are fixed. It would say so only at the first batch."""
+    xla_settings.keep_rows_on_one_core()
 
     def compiles(some: Sequence[Node]) -> bool:
         whole = program.joined(some, (slot for node in some for slot in node.outputs))

@@ -13,11 +13,13 @@ _BILINEAR = {"interp_type": types.INTERP_LINEAR, "antialias": False}
 
 
 def cifar(job: Job) -> Batches:
-    return _stream(job, lambda: _normalized(_cifar(job), CIFAR))
+    source = _in_memory(job)
+    return _stream(job, lambda: _normalized(_cifar(source), CIFAR))
 
 
 def cifar_randaugment(job: Job) -> Batches:
-    return _stream(job, lambda: _normalized(_cifar(job), CIFAR, randaugment_side=32), conditionals=True)
+    source = _in_memory(job)
+    return _stream(job, lambda: _normalized(_cifar(source), CIFAR, randaugment_side=32), conditionals=True)
 
 
 def imagenet(job: Job) -> Batches:
@@ -86,7 +88,7 @@ def _window(image: Any, corner: Any, side: int, fill: int) -> Any:
     return fn.slice(image, start=corner, shape=[side, side], axes=[0, 1], out_of_bounds_policy="pad", fill_values=fill)
 
 
-def _cifar(job: Job) -> Any:
+def _in_memory(job: Job) -> Callable[[], Any]:
     paths, labels = job.labelled()
     whole = job._replace(batch_size=len(paths))
     images, classes = map(np.copy, next(_stream(whole, lambda: _decoded(paths, labels))))
@@ -95,7 +97,11 @@ def _cifar(job: Job) -> Any:
         rows = np.random.randint(len(images), size=job.batch_size)
         return images[rows], classes[rows]
 
-    image, label = fn.external_source(batch, num_outputs=2, layout=["HWC", ""])
+    return batch
+
+
+def _cifar(source: Callable[[], Any]) -> Any:
+    image, label = fn.external_source(source, num_outputs=2, layout=["HWC", ""])
     return _window(image, fn.random.uniform(values=[-2, -1, 0, 1, 2], shape=2, dtype=types.INT32), 32, 0), label
 
 
