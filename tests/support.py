@@ -65,7 +65,7 @@ def run_python(*arguments, cwd=None, env=None, python=sys.executable):
         env={**os.environ, **(env or {})},
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=800,
     )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout

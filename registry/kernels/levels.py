@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ginfeed.registry.kernels.interpolation import computed
 from ginfeed.registry.kernels.resample import extent_of
 
 GREY_WEIGHTS = (0.2989, 0.5870, 0.1140)
@@ -46,6 +47,8 @@ def grayscale(image: tf.Tensor) -> tf.Tensor:
 
 
 def color(image: tf.Tensor, factor: Any) -> tf.Tensor:
+    if image.shape.is_fully_defined():  # fused with the step before it, this takes up to twenty times as long
+        image = computed(image)
     channels = [_floats(channel) for channel in tf.unstack(image, axis=-1)]
     grey = sum(channel * (1 / 255) * weight for channel, weight in zip(channels, GREY_WEIGHTS, strict=True))
     grey = tf.floor(grey * 255.5)
