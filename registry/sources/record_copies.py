@@ -39,7 +39,10 @@ def parquet_file(shard: str) -> Iterator[Any]:
     import pyarrow
     import pyarrow.parquet
 
+    file: Any
     with record_cache.opened(shard) as file:
+        if not hasattr(file, "closed"):  # pyarrow asks, and TensorFlow 2.20's GFile cannot say
+            file.closed = False
         try:
             yield pyarrow.parquet.ParquetFile(
                 file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
