@@ -106,7 +106,7 @@ class Planner:
             ignore_label=self._config.ignore_label,
             bound_classes=self._config.num_classes,
             count_classes=self._count_classes,
-            kinds=dict(self._selection.split.kinds),
+            kinds={**self._selection.split.kinds, **self._config.field_kinds},
             keypoint_pairs=self._config.keypoint_pairs,
             own_index=lambda record: self._selection.identify(record)["index"],
         )

@@ -19,6 +19,7 @@ CONFIG_FORMAT = 1
 FINGERPRINT_FORMAT = 1
 
 _HASHED_SETTINGS = ("batch_size", "seed", "dtype", "num_classes", "ignore_label", "max_boxes", "keypoint_pairs")
+_HASHED_IF_SET = ("select", "field_kinds", "missing_values")  # so that a config without them keeps its fingerprint
 
 
 def config_text(config: Config) -> str:
@@ -65,7 +66,7 @@ def fingerprint(config: Config, data_identity: str) -> str:
         "fields": sorted(config.fields),
         "order": config.order,
         **config.steps,
-        **({"select": config.select} if config.select else {}),
+        **{name: value for name in _HASHED_IF_SET if (value := getattr(config, name))},
     }
     digest = hashlib.sha256(json.dumps(_canonical(hashed)).encode()).hexdigest()
     return f"v{FINGERPRINT_FORMAT}-{digest[:24]}"

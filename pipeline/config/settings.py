@@ -11,6 +11,7 @@ from ginfeed.config.gin_search import preset_name
 from ginfeed.config.gin_text import as_gin
 from ginfeed.config.resolver import Resolver, refuse_schedules
 from ginfeed.registry.core.errors import ConfigError
+from ginfeed.registry.core.fields import DeclaredKind, Fields, Kind
 from ginfeed.registry.core.parameters import Between, Count, Positive
 from ginfeed.registry.steps.step import Step
 
@@ -32,6 +33,8 @@ _SETTINGS: dict[str, tuple[object, GinValue]] = {
     "CACHE": (Literal[False, True, "disk"], False),
     "CACHE_GB": (Positive, 50.0),
     "EXTRA_FIELDS": (Sequence[str], []),
+    "FIELD_KINDS": (Mapping[str, DeclaredKind], {}),
+    "MISSING_VALUES": (Mapping[str, float | Literal["nan"]], {}),
 }
 # A slot is a macro for a list of steps, empty by default, which presets put into their lists and overlays fill.
 _SLOTS = ("AUGMENT", "AFTER_NORMALIZE", "MIX", "BEFORE_CROP")
@@ -59,7 +62,7 @@ _PIPELINE_DEFAULTS: dict[str, GinValue] = {
 class Config:
     """A pipeline's resolved and checked settings: its macros, its lists of steps, and the bindings behind them.
 
-    Each field from `data_weights` to `cache_gb` is the macro of that name in capitals.
+    Each field from `data_weights` to `missing_values` is the macro of that name in capitals.
     """
 
     data: Data | Mapping[str, Data] | None  # a mapping is a mixture
@@ -75,7 +78,9 @@ class Config:
     keypoint_pairs: Sequence[tuple[int, int]] | None
     cache: Literal[False, True, "disk"]
     cache_gb: float
-    fields: Sequence[str]
+    field_kinds: Mapping[str, Kind]
+    missing_values: Mapping[str, float | Literal["nan"]]
+    fields: Fields
     select: Sequence[Step]
     order: Step
     steps: Mapping[str, Sequence[Step]]  # by phase: decode, train, eval, labels, mix
@@ -121,7 +126,13 @@ def read_config(
             f"{resolver.where('CACHE')}: CACHE = 'disk' keeps what @decode.image() makes of the source's files, so "
             "Pipeline.decode must start with that step. Put it first, or bind CACHE = True or False."
         )
-    fields = dict.fromkeys([*resolver.value("Pipeline.fields", Sequence[str]), *setting["EXTRA_FIELDS"]])
+    kinds = setting["FIELD_KINDS"]
+    fields = dict.fromkeys([*resolver.value("Pipeline.fields", Sequence[str]), *setting["EXTRA_FIELDS"], *kinds])
+    for name in (name for name in setting["MISSING_VALUES"] if kinds.get(name) != "dense"):
+        raise ConfigError(
+            f"{resolver.where('MISSING_VALUES')}: only a dense field has a missing value, and '{name}' is not one. "
+            f"Bind FIELD_KINDS = {dict(kinds) | {name: 'dense'}}"
+        )
     source = resolve_data(setting, data, resolver)
     resolver.refuse_unread()
     if setting["BATCH_SIZE"] is None:
@@ -130,7 +141,7 @@ def read_config(
     scalars = {name.lower(): value for name, value in setting.items() if name not in ("DATA", "EXTRA_FIELDS")}
     return Config(
         data=source,
-        fields=tuple(fields),
+        fields=Fields(fields, kinds),
         select=select,
         order=order,
         steps=steps,

@@ -1,5 +1,6 @@
 """What an example holds: fields, each of a kind that says how transforms treat it."""
 
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
 
 import tensorflow as tf
@@ -7,9 +8,14 @@ import tensorflow as tf
 # Fields by name. Only in a `lazy=True` step is an image or a mask a `LazyImage` instead of a tensor.
 Example: TypeAlias = dict[str, tf.Tensor]
 
+# A `dense` field, such as depth, has values for each pixel: it follows geometry, and is spared colour steps.
 # A `per_box` field has one row for each box, and stays aligned with the boxes.
-Kind = Literal["image", "mask", "label", "boxes", "keypoints", "per_box", "other"]
-SPATIAL: tuple[Kind, ...] = ("image", "mask", "boxes", "keypoints", "per_box")  # what `ctx.warp` may change
+DeclaredKind = Literal["image", "mask", "dense", "label", "boxes", "keypoints", "per_box", "other"]
+# While steps work on instance masks, they are int32 [H, W, words], with a bit for each box.
+Kind = DeclaredKind | Literal["mask_bits"]
+PER_PIXEL: tuple[Kind, ...] = ("image", "mask", "dense", "mask_bits")  # these are [H, W, C]
+SPATIAL: tuple[Kind, ...] = (*PER_PIXEL, "boxes", "keypoints", "per_box")  # what `ctx.warp` may change
+INSTANCE_MASKS = "boxes_mask"
 HAS_LABEL = "has_label"  # in a mixture of which some sources have no labels
 
 
@@ -23,3 +29,19 @@ def kind_by_name(name: str) -> Kind:
         return "mask"
     named: dict[str, Kind] = {"label": "label", "boxes": "boxes", "keypoints": "keypoints"}
     return named.get(name, "other")
+
+
+class Fields(tuple[str, ...]):
+    """The names of the fields that a config reads, with the `kinds` that FIELD_KINDS declares."""
+
+    kinds: Mapping[str, Kind]
+
+    def __new__(cls, names: Iterable[str] = (), kinds: Mapping[str, Kind] | None = None) -> "Fields":
+        fields = super().__new__(cls, names)
+        fields.kinds = kinds or {}
+        return fields
+
+
+def kind_in(fields: Iterable[str], name: str) -> Kind:
+    """The kind of one of the fields that a source is opened with: as declared, or else as its name implies."""
+    return (fields.kinds.get(name) if isinstance(fields, Fields) else None) or kind_by_name(name)
