@@ -7,7 +7,7 @@ import tensorflow as tf
 from kernel_support import random_image
 
 import ginfeed
-from ginfeed.registry.kernels import blur, color_float, color_pillow, color_uint8, matrices
+from ginfeed.registry.kernels import blur, color_float, color_hsv, color_pillow, color_uint8, matrices
 from ginfeed.registry.kernels.affine import affine
 
 SIZE = (131, 157)  # large enough to be native, and no multiple of a vector's width
@@ -30,6 +30,7 @@ def results():
     yield "blur", blur.blur(floats, blur.gaussian(1.7, 9), "constant")
     yield "uint8 blur", blur.blur(uint8, blur.three_boxes(1.7, 6), "mirror")
     yield "jitter", color_pillow.jitter(uint8, [0, 1, 2, 3], [1.2, 0.7, 1.3, 0.1])
+    yield "hsv", color_hsv.distort(uint8, color_hsv.Amounts(9.5, 1.1, 0.3, 1.4, 0.9, 1.2))
     yield "bicubic", affine(uint8, matrices.rotation(30, SIZE), "reflect", "bicubic")
     yield "affine", affine(uint8, matrices.rotation(30, SIZE), "mirror")
     for preset in ("imagenet.gin", "photos.gin", "simclr.gin"):  # each resizes in another way
