@@ -21,7 +21,7 @@ def ending_in(tails: Collection[str], split: Split) -> Iterator[tuple[int, str]]
     elif isinstance(split, FileSplit):  # its `describe` would take minutes for a million files
         numbered = enumerate(split._paths)
         paths = {number: split._prefix + path for number, path in numbered if path.rpartition("/")[2] in tails}
-        for numbers in (split._files[field].numpy() for field in ("image", "mask") if field in split._files):
+        for numbers in (each.numpy() for each in split.own_files):
             yield from ((int(index), paths[numbers[index]]) for index in np.flatnonzero(np.isin(numbers, list(paths))))
     else:
         for index in tqdm.trange(len(split), desc="Searching", delay=2, disable=None, leave=False):

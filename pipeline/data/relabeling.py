@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import Example, Kind, kind_by_name
+from ginfeed.registry.sources import file_fields
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -36,7 +37,7 @@ class Relabeled(Source):
 
     def open(self, split: str, fields: Sequence[str]) -> Split:
         opened = self._source.open(split, fields)
-        relabeled = _RelabeledSplit(opened, self._table, len(self._names), self._prefix)
+        relabeled = _RelabeledSplit(opened, fields, self._table, len(self._names), self._prefix)
         return opened if relabeled.is_same and not self._prefix else relabeled
 
     def identity(self) -> str:
@@ -47,7 +48,8 @@ class Relabeled(Source):
 
 
 class _RelabeledSplit(Split):
-    def __init__(self, split: Split, table: Sequence[int], count: int, prefix: str) -> None:
+    def __init__(self, split: Split, fields: Sequence[str], table: Sequence[int], count: int, prefix: str) -> None:
+        self._kinds = {**split.kinds, **file_fields.declared(fields)}
         self._prefix, self.is_same = prefix, table == list(range(count))
         # -1 stays, and a label outside the old classes lies outside the new ones, so that it is still a bad record.
         self._split, self._table, self._count = split, np.array([count, -1, *table, count], np.int64), count
@@ -66,7 +68,7 @@ class _RelabeledSplit(Split):
 
     @property
     def kinds(self) -> Mapping[str, Kind]:
-        return self._split.kinds
+        return self._kinds
 
     @property
     def unwrapped(self) -> Split:

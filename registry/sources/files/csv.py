@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
-from ginfeed.registry.core.fields import kind_by_name
+from ginfeed.registry.core.fields import Fields, kind_by_name
+from ginfeed.registry.sources import file_fields
 from ginfeed.registry.sources.box_formats import BoxFormat
 from ginfeed.registry.sources.files.box_split import BoxSplit
 from ginfeed.registry.sources.files.file_sizes import FileSizes
@@ -43,7 +44,7 @@ def csv(
     """Images that a CSV or JSON Lines file lists, one a row, as Keras's flow_from_dataframe reads them from a table.
 
     It takes one file, a pattern in which `{split}` names the split, or a folder with Hugging Face's `metadata.csv` or
-    `metadata.jsonl`. EXTRA_FIELDS can name any column.
+    `metadata.jsonl`. EXTRA_FIELDS can name any column, and FIELD_KINDS one with the paths of more files.
 
     Args:
         location: The file, the pattern or the folder.
@@ -136,10 +137,7 @@ class _TableSource(Source):
 
     def open(self, split: str, fields: Sequence[str]) -> FileSplit:
         layout, columns = self.layout, self._columns(fields)
-        for name in (name for name, column in columns.items() if not column and kind_by_name(name) == "other"):
-            # No error, since a step of Pipeline.decode may add the field.
-            hint = suggest(name, layout.headings, "columns")
-            notices.warn("missing_column", layout.location, f"It has no column '{name}'.", hint)
+        self._check_columns(columns, fields)
         objects_column = layout.named(objects.HEADING)
         if "boxes" in fields and objects_column and not self.boxes:
             raise objects.format_needed(objects_column)
@@ -151,7 +149,7 @@ class _TableSource(Source):
             if layout.unused_headings(used) and not columns:
                 notices.warn("unread_annotations", layout.location, "It has no labels.", _label_advice(layout))
         opened = self._open(split, fields)[0]
-        layout.report_unused(used, self.masks)
+        layout.report_unused(used, [self.masks, *(columns[name] for name in _declared_files(fields))])
         if self.boxes and "boxes" in fields:
             self.boxes.report(layout.location, fields)
         return opened.held_to(self.sizes)
@@ -161,7 +159,8 @@ class _TableSource(Source):
 
     def identity_with(self, fields: Sequence[str]) -> str:
         # A folder of which only the images are read has the fingerprint that `folder:` gives it.
-        kind, fields = ("folder", fields) if self.layout.is_folder else ("csv", (*_ANNOTATIONS, *fields))
+        kind = "folder" if self.layout.is_folder else "csv"
+        fields = fields if self.layout.is_folder else Fields((*_ANNOTATIONS, *fields), file_fields.declared(fields))
         parts = []
         for name in self.splits:
             split, hashes = self._open(name, fields, is_strict=False)
@@ -173,20 +172,43 @@ class _TableSource(Source):
         names = [name for name in fields if name not in _OWN_FIELDS and not _is_about_boxes(name)]
         for name in (name for name in names if name in ("index", "valid")):
             raise ConfigError(f"Every batch has its own '{name}'. Leave it out of EXTRA_FIELDS, or rename the column.")
-        return {name: self.layout.named(name) for name in names}
+        files = _declared_files(fields)
+        return {name: self.layout.paths_of(name) if name in files else self.layout.named(name) for name in names}
+
+    def _check_columns(self, columns: Mapping[str, Column], fields: Sequence[str]) -> None:
+        location, files = self.layout.location, _declared_files(fields)
+        for name, column in columns.items():
+            if not column:  # no error, since a step of Pipeline.decode may add the field
+                hint = suggest(name, self.layout.headings, "columns")
+                notices.warn("missing_column", location, f"It has no column '{name}'.", hint)
+            elif name in files and column.indices == self.label_cells[0].indices:
+                raise ConfigError(
+                    f"{location}: '{column.heading}' would be both the labels and the files of '{name}'. Bind "
+                    "source.csv.label_column to the heading of the labels, or to '' if there are none."
+                )
+            elif name in files:
+                paths.check_cells(column, may_be_empty=True)
+            elif name not in file_fields.declared(fields) and paths.names_images(column):
+                remedy = f"{file_fields.how_to_declare(fields, name)} To keep the paths, declare it 'other'."
+                notices.warn("undecoded_field", location, f"'{name}' holds images' paths, and is read as text.", remedy)
 
     def _open(self, split: str, fields: Sequence[str], is_strict: bool = True) -> tuple[FileSplit, bytes]:
         """The split and its paths' hashes. Unless `is_strict`, a number may be missing, as in a test set."""
         layout, parts = self.layout, self.layout.splits[split]
-        files = paths.files_of(
-            parts, layout.root(split), layout.images, self.masks if "mask" in fields else None, layout.template
-        )
+        columns = self._columns(fields)
+        others = {"mask": self.masks} if "mask" in fields else {}
+        others |= {name: columns.pop(name) for name in _declared_files(fields)}
+        files = paths.files_of(parts, layout.root(split), layout.images, others, layout.template)
+        for name in (
+            name for name in _declared_files(fields) if is_strict and others[name] and name not in files.files
+        ):
+            notices.understood(layout.location, f"The split '{split}' has no '{name}'.")
         rows = layout.rows(split)[files.order]
         values = {}
         if "label" in fields and (labels := self.labels.encode(rows)) is not None:
             paths.check_duplicates_agree(parts, files, labels)
             values["label"] = labels
-        for name, column in self._columns(fields).items():
+        for name, column in columns.items():
             if column:
                 field = self.reader.of_column(column, name)
                 if is_strict and all(column.indices[part.table] is None for part in parts):
@@ -195,6 +217,12 @@ class _TableSource(Source):
         boxes = self.boxes.table(rows, fields) if self.boxes and "boxes" in fields else None
         contents = files.root, files.paths, files.files, values
         return BoxSplit(*contents, boxes, fields) if boxes else FileSplit(*contents), files.hashes
+
+
+def _declared_files(fields: Sequence[str]) -> list[str]:
+    """The fields whose columns hold paths. A name such as `has_mask` does not tell, so only FIELD_KINDS can."""
+    names = (name for name in file_fields.declared(fields) if name not in _OWN_FIELDS and not _is_about_boxes(name))
+    return sorted(name for name in names if name in fields and file_fields.is_file(fields, name))
 
 
 def _is_about_boxes(field: str) -> bool:

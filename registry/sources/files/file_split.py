@@ -100,8 +100,14 @@ class FileSplit(Split):
     def __len__(self) -> int:
         return self._files["image"].shape[0]
 
+    @property
+    def own_files(self) -> list[tf.Tensor]:
+        """For the image, and then each other file that is not a previous frame's: each example's index of its path."""
+        fields = sorted(self._files, key=lambda field: (field != "image", field != "mask", field))
+        return [self._files[field] for field in fields if not field.startswith("prev_")]
+
     def describe(self, index: int) -> str:
-        spans = [self._paths.spans(self._files[field][index]) for field in ("image", "mask") if field in self._files]
+        spans = [self._paths.spans(path_indices[index]) for path_indices in self.own_files]
         paths = [os.fsencode(self._prefix) + self._paths.text(span).numpy() for span in spans]
         return " with ".join(path.decode(errors="backslashreplace") for path in paths)
 

@@ -30,9 +30,9 @@ def folder(
     Args:
         location: The folder that holds the splits or the classes, or that the patterns start from.
         class_names: The classes' names, in the order of their labels. By default, the sorted names in all splits.
-        patterns: A path pattern for `image`, and for each of `mask` and `boxes` that the data has, such as
-            'images/{split}/{class}/{name}.jpg'. Placeholders pair the files. `*` matches within a name, and `**` across
-            folders.
+        patterns: A path pattern for `image`, and for each of `mask`, `boxes` and the fields of FIELD_KINDS that the
+            data has, such as 'images/{split}/{class}/{name}.jpg'. Placeholders pair the files. `*` matches within a
+            name, and `**` across folders.
         list_file: Text files that name the images of each split, one a line, such as 'ImageSets/Main/{split}.txt'.
     """
     if not location:

@@ -7,9 +7,8 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import kind_by_name
 from ginfeed.registry.core.parameters import Count
-from ginfeed.registry.sources import box_formats, filesystem, index_cache
+from ginfeed.registry.sources import box_formats, file_fields, filesystem, index_cache
 from ginfeed.registry.sources.box_formats import BoxFormat
 from ginfeed.registry.sources.records import converters, record_boxes, shard_files
 from ginfeed.registry.sources.records.record_fields import DEFAULT_MASK_KEYS, Features, ParseOptions
@@ -31,7 +30,7 @@ class ParquetSource(RecordSource):
         columns = self._all_keys(first)
         for field in fields:
             key = self._options.key(field, self._default_keys.get(field, ()), record_boxes.with_corner_groups(columns))
-            if key and kind_by_name(field) in ("image", "mask"):
+            if key and file_fields.is_file(fields, field):
                 _check_embedded(first, key, where)
             elif key and field == "boxes" and not self._options.box_format:
                 self._check_needs_no_format(key)

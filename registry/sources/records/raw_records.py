@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ginfeed.registry.codecs import file_parts, raw_pixels
 from ginfeed.registry.codecs.byte_strings import part
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.core.fields import Example, kind_in
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.geometry.transforms import Crop
 from ginfeed.registry.kernels.resample import Patch
@@ -21,9 +21,9 @@ _CHANGED_MESSAGE = "its shard cannot be read, or has been cut short or changed s
 _ONE_PIXEL = raw_pixels.encode(np.zeros([1, 1, 3], np.uint8))
 
 
-def raw_keys(keys: Mapping[str, str], example: tf.train.Example) -> dict[str, str]:
+def raw_keys(fields: Sequence[str], keys: Mapping[str, str], example: tf.train.Example) -> dict[str, str]:
     """Those of `keys` under which the example has a raw image, unless a field that is no image reads the same key."""
-    others = {key for field, key in keys.items() if kind_by_name(field) != "image"}
+    others = {key for field, key in keys.items() if kind_in(fields, field) != "image"}
     values = {key: example.features.feature[key].bytes_list.value for key in set(keys.values()) - others}
     return {
         field: key for field, key in keys.items() if any(x.startswith(raw_pixels.START) for x in values.get(key, ()))

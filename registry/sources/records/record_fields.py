@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_in
+from ginfeed.registry.sources import file_fields
 from ginfeed.registry.sources.box_formats import BoxFormat
 from ginfeed.registry.sources.records.converters import LENGTHS
 from ginfeed.registry.sources.records.shard_checks import abbreviated
@@ -24,7 +25,7 @@ WITHHELD_BOXES = "boxes/withheld"  # a key with which `ginfeed pack` marks a tes
 BOX_KINDS = ("boxes", "keypoints", "per_box")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
-_BOX_FIELDS = ("boxes", "boxes_label", "keypoints")
+_USUAL_MASKS = ("mask", "prev_mask", "next_mask")  # presets ask for these, and test sets lack them
 _DTYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 _MAX_KEYS_LISTED = 60
 
@@ -60,16 +61,16 @@ class ParseOptions:
                 continue
             if key in present:
                 chosen[field] = key
-            elif kind_by_name(field) != "mask" and not (field in _BOX_FIELDS and WITHHELD_BOXES in present):
+            elif (kind := kind_in(fields, field)) != "mask" and not (kind in BOX_KINDS and WITHHELD_BOXES in present):
                 listed = ", ".join(sorted(k for k in present if not k.endswith(LENGTHS))[:_MAX_KEYS_LISTED]) or "none"
                 unlabelled = " If the data has no labels, map it to None, or leave it out of Pipeline.fields."
                 raise DataError(
                     f"{where} has no key '{key}' for the field '{field}'. Its keys are: {listed}. "
                     f"{self.hint(field)}{unlabelled if field == 'label' else ''}"
                 )
-            elif field in self.features:
+            elif field in self.features or (kind == "mask" and field not in _USUAL_MASKS):
                 text = f"It has no key '{key}', so this split has no '{field}'."
-                notices.warn("missing_key", where, text, "Unless that is meant, correct the key.")
+                notices.warn("missing_key", where, text, f"Unless that is meant, correct the key. {self.hint(field)}")
         return chosen
 
     def hint(self, field: str) -> str:
@@ -116,19 +117,23 @@ def _record_has(count: tf.Tensor) -> str:
     return f"the record has {int(count) if tf.executing_eagerly() else 'another number of'}"
 
 
-def example_parser(options: ParseOptions, keys: Mapping[str, str], first: tf.train.Example, where: str) -> Parse:
+def example_parser(
+    options: ParseOptions, fields: Sequence[str], keys: Mapping[str, str], first: tf.train.Example, where: str
+) -> Parse:
     """A function that parses records with the types and lengths of `first`. `where` names that record in errors."""
     dtypes, lengths = {}, {}
-    row_shapes = {field: _row_shape(field, options) for field in keys if kind_by_name(field) in BOX_KINDS}
+    kinds = {field: kind_in(fields, field) for field in keys}
+    row_shapes = {field: _row_shape(kinds[field], options) for field in keys if kinds[field] in BOX_KINDS}
     for field, key in keys.items():
         feature = first.features.feature[key]
-        is_image, kind = kind_by_name(field) in ("image", "mask"), feature.WhichOneof("kind")
-        if field in row_shapes and kind is None:
+        is_image, kind = kinds[field] in PER_PIXEL, feature.WhichOneof("kind")
+        if field in row_shapes and kind is None and field != INSTANCE_MASKS:
             kind = "float_list" if row_shapes[field] or key.endswith(CORNERS) else "int64_list"
         needed = "bytes_list" if is_image else "int64_list" if field in LABELS else kind or "bytes_list"
         if kind not in (needed, None):
-            what = "an encoded image file" if is_image else "integers"
+            what = "an encoded file, such as a PNG, TIFF or .npy" if is_image else "integers"
             raise DataError(f"{where}: '{key}' holds a {kind}, but '{field}' needs {what}. {options.hint(field)}")
+        file_fields.warn_of_undecoded(fields, field, next(iter(feature.bytes_list.value), None), where)
         dtypes[key] = _DTYPES[needed]
         lengths[field] = 1 if is_image else len(getattr(feature, needed).value)
 
@@ -151,7 +156,7 @@ def example_parser(options: ParseOptions, keys: Mapping[str, str], first: tf.tra
                 example[field] = tf.reshape(values, [-1, *row_shapes[field]])
             else:
                 message = f"{_record_has(count)} values under '{key}', and '{field}' needs {length}."
-                if options.source == "parquet" and kind_by_name(field) in ("image", "mask"):
+                if options.source == "parquet" and kinds[field] in PER_PIXEL:
                     message += " The cell is null, or has only a path, and the image is not embedded."
                 values = checked(values, count == length, message)
                 example[field] = tf.reshape(values, [] if length == 1 else [length])
@@ -160,10 +165,10 @@ def example_parser(options: ParseOptions, keys: Mapping[str, str], first: tf.tra
     return parse
 
 
-def _row_shape(field: str, options: ParseOptions) -> list[int]:
+def _row_shape(kind: Kind, options: ParseOptions) -> list[int]:
     """The shape of a field's value for one box. Records store all boxes' values as one flat list."""
-    if field != "keypoints":
-        return [4] if field == "boxes" else []
+    if kind != "keypoints":
+        return [4] if kind == "boxes" else []
     if options.num_keypoints is None:
         raise DataError(
             f"The records do not say how many keypoints a box has. Bind source.{options.source}.num_keypoints."

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.core.fields import Example, kind_in
 from ginfeed.registry.kernels import native
 from ginfeed.registry.sources import box_formats, index_cache
 from ginfeed.registry.sources.box_formats import BoxFormat
@@ -90,7 +90,7 @@ class RecordSource(Source):
     def open(self, split: str, fields: Sequence[str]) -> Split:
         if not len(records := self._records(split)):
             raise DataError(f"The split '{split}' has no records in {records.shards[:1]}. Write its shards again.")
-        where, first = self._first(records, with_boxes=any(kind_by_name(field) in BOX_KINDS for field in fields))
+        where, first = self._first(records, with_boxes=any(kind_in(fields, field) in BOX_KINDS for field in fields))
         keys = self._keys_for(fields, first, where)
         self._report_unused(split, keys, first)
         for field in set(LABELS) & set(keys):
@@ -104,7 +104,7 @@ class RecordSource(Source):
         )
         parse = parser(keys)
         is_read_whole = self._checksums or records.is_remote or box_format not in (None, "xyxy")
-        raw_keys = {} if is_read_whole else raw_records.raw_keys(keys, first)
+        raw_keys = {} if is_read_whole else raw_records.raw_keys(fields, keys, first)
         if not raw_keys or not native.enabled():
             return RecordSplit(records, parse, label_key)
         parse_rest = parser({field: key for field, key in keys.items() if field not in raw_keys})
@@ -175,7 +175,7 @@ class RecordSource(Source):
                 f"{where}: both images and boxes have classes, and the data can have only one list of them. "
                 f"For those of the boxes, bind source.{self._options.source}.features = {{'label': None}}."
             )
-        parse_stored = self._parser(stored, first, where)
+        parse_stored = self._parser(fields, stored, first, where)
 
         def parse(record: tf.Tensor) -> Example:
             example = parse_stored(record)
@@ -248,8 +248,8 @@ class RecordSource(Source):
         key = self._options.key(field, self._default_keys.get(field, ()), present)
         return key if key and key in present else ""
 
-    def _parser(self, keys: Mapping[str, str], first: tf.train.Example, where: str) -> Parse:
-        return record_fields.example_parser(self._options, keys, first, where)
+    def _parser(self, fields: Sequence[str], keys: Mapping[str, str], first: tf.train.Example, where: str) -> Parse:
+        return record_fields.example_parser(self._options, fields, keys, first, where)
 
     def _records(self, split: str) -> Records:
         if split not in self._indexed:

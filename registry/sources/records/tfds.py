@@ -5,7 +5,7 @@ import os
 import pathlib
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import tensorflow as tf
@@ -13,9 +13,9 @@ import tensorflow as tf
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.core.fields import Example, kind_in
 from ginfeed.registry.core.parameters import Count
-from ginfeed.registry.sources import box_formats, filesystem
+from ginfeed.registry.sources import box_formats, file_fields, filesystem
 from ginfeed.registry.sources.box_formats import BoxFormat
 from ginfeed.registry.sources.records import converters, record_boxes, shard_files
 from ginfeed.registry.sources.records.record_fields import DEFAULT_MASK_KEYS, LABELS, Features, Parse, ParseOptions
@@ -99,15 +99,17 @@ class TfdsSource(RecordSource):
     def _is_for_stored_image(self, key: str) -> bool:
         return True  # TFDS never turns an image
 
-    def _parser(self, keys: Mapping[str, str], first: tf.train.Example, where: str) -> Parse:
+    def _parser(self, fields: Sequence[str], keys: Mapping[str, str], first: tf.train.Example, where: str) -> Parse:
         import tensorflow_datasets as library
 
         skipped = {}
         for field, key in keys.items():
-            feature, is_image = self._features[key], kind_by_name(field) in ("image", "mask")
+            feature, is_image = self._features[key], file_fields.is_file(fields, field)
             spec = feature.get_tensor_info()
             dtype = tf.as_dtype(spec.tf_dtype) if hasattr(spec, "tf_dtype") else tf.variant
             is_integer = dtype.is_integer or dtype.is_bool
+            is_pixels = is_integer or (dtype.is_floating and kind_in(fields, field) != "mask")
+            # TFDS stores the bytes of a float image as an RGBA PNG, which only it can read.
             if is_image and isinstance(feature, library.features.Image) and is_integer:
                 skipped[key] = library.decode.SkipDecoding()
             elif (
@@ -116,7 +118,7 @@ class TfdsSource(RecordSource):
                 or (field in LABELS and not (is_integer and len(spec.shape) <= 1))
                 or (
                     is_image
-                    and not (len(spec.shape) in (2, 3) if is_integer else (dtype, spec.shape) == (tf.string, ()))
+                    and not (len(spec.shape) in (2, 3) if is_pixels else (dtype, spec.shape) == (tf.string, ()))
                 )
             ):
                 raise DataError(

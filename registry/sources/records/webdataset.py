@@ -17,9 +17,9 @@ import tensorflow as tf
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.fields import Example, Fields
 from ginfeed.registry.core.parameters import Count
-from ginfeed.registry.sources import box_formats, filesystem, index_cache
+from ginfeed.registry.sources import box_formats, file_fields, filesystem, index_cache
 from ginfeed.registry.sources.index_cache import Seen
 from ginfeed.registry.sources.records import (
     record_boxes,
@@ -51,15 +51,20 @@ class TarSplit(Split):
         where, first = _first_sample(shards, seen)
         taken = {key for field, key in options.features.items() if field != "image"}
         images = [suffix for suffix in filesystem.IMAGE_EXTENSIONS if suffix not in taken]
-        stored = [field for field in fields if not (self._wants_name and field == "file_name")]
+        if not first.keys() & {*images, "image"} and "npy" not in taken:  # beside an image, it is often an embedding
+            images.append("npy")
+        names = (field for field in fields if not (self._wants_name and field == "file_name"))
+        stored = Fields(names, file_fields.declared(fields))
         if "image" in fields and "image" not in options.features and not first.keys() & {*images, "image"}:
             _refuse_dotted([key for key in first if key not in taken], shards, where, seen)
-        self._keys = options.keys_for(stored, {**_DEFAULT_KEYS, "image": images}, first, where)
+        self._keys = options.keys_for(stored, {**_default_keys(stored), "image": images}, first, where)
         for key in (key for field, key in self._keys.items() if field in LABELS):
             options.check_not_multi_hot(webdataset_values.labels_in(first[key]) or (), key, where)
         if "boxes" in self._keys and box_formats.look_like_fractions(record_boxes.sample([first[self._keys["boxes"]]])):
             raise DataError(f"{where}: the boxes are fractions of the image. Write them as x0, y0, x1, y1 in pixels.")
-        self._specs = {field: webdataset_values.spec(field, first[key], where) for field, key in self._keys.items()}
+        self._specs = {
+            field: webdataset_values.spec(fields, field, first[key], where) for field, key in self._keys.items()
+        }
         if (
             "label" in self._keys
             and webdataset_values.labels_in(first[self._keys["label"]]) == [-1]
@@ -204,6 +209,15 @@ class TarSource(Source):
             if (key := self.options.key("label", _DEFAULT_KEYS["label"], first)) and key in first:
                 highest = max(highest, _max_label(shards, key, self.seen))
         return highest + 1 or None
+
+
+def _default_keys(fields: Sequence[str]) -> dict[str, list[str]]:
+    """A field of files, such as `depth`, is also looked for under `depth.png`, `depth.npy` and so on."""
+    keys = dict(_DEFAULT_KEYS)
+    for field in (field for field in fields if file_fields.is_file(fields, field)):
+        extensions = (*filesystem.IMAGE_EXTENSIONS, "npy")
+        keys[field] = [*keys.get(field, ()), field, *(f"{field.lower()}.{extension}" for extension in extensions)]
+    return keys
 
 
 def _is_dotted_image(suffix: str) -> bool:

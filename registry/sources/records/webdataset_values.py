@@ -4,13 +4,13 @@ import contextlib
 import json
 import re
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import kind_by_name
+from ginfeed.registry.sources import file_fields
 from ginfeed.registry.sources.records.record_fields import LABELS
 
 _LABEL_TEXT = re.compile(rb"\s*(-?\d{1,18}(?:[\s,]+-?\d{1,18})*)\s*")
@@ -51,11 +51,12 @@ def labels_in(value: object) -> list[int] | None:
     return labels if len(labels) == len(values) else None
 
 
-def spec(field: str, first: object, where: str) -> tf.TensorSpec:
+def spec(fields: Sequence[str], field: str, first: object, where: str) -> tf.TensorSpec:
     """The dtype and shape of a field, given its value in the first sample."""
     if field in LABELS:
         return tf.TensorSpec([None], tf.int64)
-    if isinstance(first, bytes | str) or kind_by_name(field) in ("image", "mask"):
+    if isinstance(first, bytes | str) or file_fields.is_file(fields, field):
+        file_fields.warn_of_undecoded(fields, field, first, where)
         return tf.TensorSpec([], tf.string)
     if (numbers := _numbers(first)) is None:
         raise DataError(f"{where}: '{field}' is {reprlib.repr(first)}. A field must be text or numbers.")

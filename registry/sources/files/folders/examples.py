@@ -10,7 +10,8 @@ import numpy as np
 
 from ginfeed.registry.core import notices, similar_names
 from ginfeed.registry.core.errors import DataError, suggest
-from ginfeed.registry.sources import filesystem
+from ginfeed.registry.core.fields import kind_in
+from ginfeed.registry.sources import file_fields, filesystem
 from ginfeed.registry.sources.files import listing
 from ginfeed.registry.sources.files.box_split import BoxSplit, BoxTable
 from ginfeed.registry.sources.files.file_split import FileSplit, PackedPaths
@@ -86,6 +87,7 @@ def open_split(
     if "prev_image" in fields and "prev_image" not in paired:
         in_order = np.array(paths_of(images), object)[order].tolist()
         places = frames.previous_files(root, in_order, places, fields) | places
+    _warn_of_no_pattern(files, [field for field in fields if field not in places], fields)
 
     chunks: Iterable[Sequence[str | None]] = itertools.chain(map(Matches.paths, images), paired.values())
     packed = PackedPaths(_measured(root, [*filter(None, chunk)]) for chunk in chunks)
@@ -93,6 +95,15 @@ def open_split(
     if boxes is None or read_boxes is None:
         return FileSplit(root, packed, places, columns)
     return BoxSplit(root, packed, places, columns, read_boxes().of_images(order), fields)
+
+
+def _warn_of_no_pattern(files: FileSet, absent: Iterable[str], fields: Sequence[str]) -> None:
+    """It is no error, since a step of Pipeline.decode may add the field. A test set often has no masks."""
+    for field in absent:
+        if file_fields.is_file(fields, field) and field not in (*files.patterns, "mask", "prev_mask"):
+            example = {"image": "{split}/images/{name}.*", field: f"{{split}}/{field}/{{name}}.*"}
+            remedy = f"Say where its files are, as in source.folder.patterns = {example}."
+            notices.warn("missing_pattern", files.root, f"No pattern gives '{field}'.", remedy)
 
 
 def _warn_of_stray_masks(files: FileSet, field: str, images: Sequence[Matches]) -> None:
@@ -156,10 +167,10 @@ def _check_missing(
         if others and (is_all or others[0].list_file) and others[0].patterns[field] != pattern:
             raise DataError(f"{root}: {problem}\n{others[0]}")
         lists = f", such as {others[0].list_file!r}" if others and others[0].list_file else ""
+        zeros = " (all zeros, if the image shows only background)" * (kind_in(fields, field) == "mask")
         raise DataError(
-            f"{root}: {problem} Add or rename the file (all zeros, if the image shows only background), or remove "
-            "the image. With source.folder.patterns, you can "
-            f"instead name the images to use in source.folder.list_file{lists}."
+            f"{root}: {problem} Add or rename the file{zeros}, or remove the image. With source.folder.patterns, "
+            f"you can instead name the images to use in source.folder.list_file{lists}."
         )
     elif is_test:
         notices.understood(root, f"The split '{split}' has no '{field}'.")

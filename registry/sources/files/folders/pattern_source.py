@@ -63,6 +63,7 @@ class PatternSource(Source):
         return names
 
     def open(self, split: str, fields: Sequence[str]) -> FileSplit:
+        patterns.check_kinds(self._patterns, fields)
         if split in self._lists:
             self._lists[split].check(self._patterns["image"].text)
         wanted = {"label", "mask", "boxes"}.intersection(fields)

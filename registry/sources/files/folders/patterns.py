@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ginfeed.registry.core.errors import ConfigError, suggest
-from ginfeed.registry.core.fields import kind_by_name
+from ginfeed.registry.sources import file_fields
 from ginfeed.registry.sources.files import listing
 
 ANY_FOLDERS = "_folders"  # the placeholder that holds what `**/` matched
@@ -14,6 +14,7 @@ MAX_WILDCARDS = 6  # in one name, since each multiplies the ways to match it
 
 _WILDCARD = re.compile(r"(\*\*/|\*|\{[^\W\d_]\w*\})")
 _ANY_STEM = re.compile(r"(?:\*|\{\w+\})(\.\*|\.\w+)?")
+_USUAL_FIELDS = ("image", "mask", "boxes")
 _EXAMPLE = "{'image': 'images/{split}/{name}.jpg', 'mask': 'masks/{split}/{name}.png'}"
 # Placeholders that are easily written for the two that have a meaning.
 _MEANT = dict.fromkeys(["class", "classes", "class_name", "classname", "label", "labels", "cls"], "class")
@@ -125,14 +126,14 @@ def _regex(text: str, values: Mapping[str, str]) -> str:
 
 def parse(texts: Mapping[str, str]) -> dict[str, Pattern]:
     """The patterns of `source.folder.patterns`, or a `ConfigError` if they could pair no files."""
-    if unknown := [field for field in texts if kind_by_name(field) not in ("image", "mask", "boxes")]:
-        hint = suggest(unknown[0], ["image", "mask", "boxes"], "fields")
+    if "label" in texts:
         raise ConfigError(
-            f"source.folder.patterns has the field '{unknown[0]}'. {hint} Names such as 'prev_image' and 'parts_mask' "
-            "give more images and masks. For a label, put {class} in the pattern of 'image'."
+            "source.folder.patterns has the field 'label'. For a class, put {class} in the pattern of 'image'. For "
+            "files of ids or of objects, call the field 'mask' or 'boxes'."
         )
     if "image" not in texts:
-        raise ConfigError(f"source.folder.patterns needs a pattern for 'image', as in {_EXAMPLE}.")
+        hints = (suggest(field, _USUAL_FIELDS, "usual fields") for field in texts if field not in _USUAL_FIELDS)
+        raise ConfigError(f"source.folder.patterns needs a pattern for 'image', as in {_EXAMPLE}. {next(hints, '')}")
     patterns: dict[str, Pattern] = {}
     for field in sorted(texts, key="image".__ne__):
         text = re.sub(r"(^|/)\*\*(?=[^/]*$)", r"\1**/*", listing.nfc(texts[field]).removeprefix("./"))
@@ -142,6 +143,17 @@ def parse(texts: Mapping[str, str]) -> dict[str, Pattern]:
         if problem:
             raise ConfigError(f"source.folder.patterns['{field}'] is {texts[field]!r}. {problem}")
     return patterns
+
+
+def check_kinds(patterns: Iterable[str], fields: Sequence[str]) -> None:
+    """Raises for a pattern whose files nothing would decode. Those of a field that is declared 'other' stay bytes."""
+    for field in patterns:
+        is_known = field == "boxes" or file_fields.is_file(fields, field)
+        if not is_known and file_fields.declared(fields).get(field) != "other":
+            raise ConfigError(
+                f"source.folder.patterns has the field '{field}', and nothing says what its files are. "
+                f"{file_fields.how_to_declare(fields, field)} {suggest(field, _USUAL_FIELDS, 'usual fields')}"
+            )
 
 
 def _syntax_problem(text: str) -> str:

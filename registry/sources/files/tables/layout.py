@@ -4,7 +4,7 @@ import itertools
 import logging
 import os
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -73,6 +73,10 @@ class Layout:
     def named(self, heading: str) -> Column:
         return Column({table: table.named(heading) for table in self.tables})
 
+    def paths_of(self, field: str) -> Column:
+        """The column of a field's files. Hugging Face calls it FIELD_file_name."""
+        return self.named(field) or self.named(f"{field}_file_name") or self.named(f"{field}_path")
+
     def required(self, heading: str, setting: str) -> Column:
         """The column that a setting asks for. At least one table must have it."""
         if not (column := self.named(heading)):
@@ -95,8 +99,8 @@ class Layout:
         unused = (name for table in self.tables for n, name in enumerate(table.headings) if (table, n) not in read)
         return list(filter(None, dict.fromkeys(unused)))
 
-    def report_unused(self, used: Iterable[Column], masks: Column) -> None:
-        """Tells, once, of the columns beside `used`, and of images that are neither listed nor among `masks`."""
+    def report_unused(self, used: Iterable[Column], files: Sequence[Column]) -> None:
+        """Tells, once, of the columns beside `used`, and of images that are neither listed nor among other `files`."""
         if self._is_reported:
             return
         self._is_reported = True
@@ -105,19 +109,19 @@ class Layout:
             notices.unused(self.location, f"These columns are not read: {listed(unused)}.", remedy)
         # A table needs no listing, so that is done only for someone who will see the result, as in `ginfeed check`.
         is_wanted = self.is_folder or logging.getLogger("ginfeed").isEnabledFor(logging.INFO)
-        if is_wanted and (unlisted := self._unlisted(masks)):
+        if is_wanted and (unlisted := self._unlisted(files)):
             text = f"No row lists {len(unlisted):,} of the images, such as {min(unlisted)}, so they are left out."
             if self.is_folder:
                 notices.warn("unlisted_images", self.location, text, "Add rows for them, or move them away.")
             else:
                 notices.unused(self.location, text)
 
-    def _unlisted(self, masks: Column) -> set[str]:
+    def _unlisted(self, files: Sequence[Column]) -> set[str]:
         """The images that no row lists: in a folder, all such, and else those beside one that is listed."""
         named = {
             path
             for split, parts in self.splits.items()
-            for part, column in itertools.product(parts, filter(None, (self.images, masks)))
+            for part, column in itertools.product(parts, filter(None, (self.images, *files)))
             for chunk in paths.paths_in(part, column, self.template)
             for path in paths.from_folder(filesystem.join(self.root(split), ""), chunk)
         }

@@ -7,6 +7,7 @@ import numpy as np
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.fields import kind_in
 from ginfeed.registry.sources.box_formats import FRACTIONS_BELOW, OBJECT_KEYS, BoxFormat, is_relative, to_xyxy
 from ginfeed.registry.sources.files.box_split import BoxTable, spans_of
 from ginfeed.registry.sources.files.tables.fields import FieldReader
@@ -78,7 +79,9 @@ class Objects:
 
     def _other_fields(self, fields: Sequence[str]) -> list[str]:
         names = dict.fromkeys([*_FLAGS, *fields])
-        return [name for name in names if name.startswith("boxes_") and name != "boxes_label" and self._key(name)]
+        return [
+            name for name in names if kind_in(fields, name) == "per_box" and name != "boxes_label" and self._key(name)
+        ]
 
     def _key(self, field: str) -> str:
         """The key that holds a field, or ''."""

@@ -1,9 +1,9 @@
-"""Turns the cells of a table's path and mask columns into the files of a split, in the split's order."""
+"""Turns the cells of a table's columns of paths into the files of a split, in the split's order."""
 
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from ginfeed.registry.sources import filesystem
 from ginfeed.registry.sources.files import listing
 from ginfeed.registry.sources.files.file_split import PackedPaths
 from ginfeed.registry.sources.files.tables.splits import Part
-from ginfeed.registry.sources.files.tables.table import Column, Table
+from ginfeed.registry.sources.files.tables.table import Column, Table, as_text
 
 _FILES_PROBED, _FOLDERS_SEARCHED = 20, 50
 
@@ -27,9 +27,9 @@ class Files(NamedTuple):
 
     root: str
     paths: PackedPaths
-    files: dict[str, np.ndarray]  # for `image` and `mask`, each example's index into `paths`
+    files: dict[str, np.ndarray]  # for each field, each example's index into `paths`
     order: np.ndarray  # each example's index among the rows of the split's parts
-    hashes: bytes  # of the images' cells in that order, and then of the masks'
+    hashes: bytes  # of the images' cells in that order, and then of each other field's
 
     def path(self, index: int) -> str:
         return os.fsdecode(self.paths.text(self.paths.spans(tf.constant(index, tf.int64))).numpy())
@@ -51,14 +51,20 @@ def check_cells(column: Column, *, may_be_empty: bool = False) -> None:
         start += len(cells)
 
 
+def names_images(column: Column) -> bool:
+    """Whether a column's first cells are the paths of images or arrays."""
+    cells = list(filter(None, map(as_text, itertools.islice(column.cells(), _FILES_PROBED))))
+    return bool(cells) and all(filesystem.IMAGE_NAME.fullmatch(cell) or cell.endswith(".npy") for cell in cells)
+
+
 def paths_in(part: Part, column: Column, template: str) -> Iterator[list[str]]:
     """The paths in some rows, in lists: absolute, or from the folder of the table or of its data set."""
     return (_paths(part, cells, template) for cells in part.table.texts(column.indices[part.table], part.rows))
 
 
-def files_of(parts: Sequence[Part], root: str, images: Column, masks: Column | None, template: str) -> Files:
-    """The files that these rows name. `root` is the folder from which `paths_in` starts."""
-    columns = {"image": images} | ({"mask": masks} if masks and _have_masks(parts, masks) else {})
+def files_of(parts: Sequence[Part], root: str, images: Column, others: Mapping[str, Column], template: str) -> Files:
+    """The files that these rows name. `root` is the folder from which `paths_in` starts. `others` are by field."""
+    columns = {"image": images} | {name: each for name, each in others.items() if each and _have(parts, name, each)}
     hashes = {field: bytearray() for field in columns}
     folder, is_absolute = filesystem.join(root, ""), False
 
@@ -90,6 +96,13 @@ def files_of(parts: Sequence[Part], root: str, images: Column, masks: Column | N
             f"{table.where(row)}: there is no file {prefix}{files.path(order[0])}, nor are the others there. Paths "
             f"start from the table's folder. {_template_advice(root, next(paths_in(parts[0], images, '{path}'))[0])}"
         )
+    for field in sorted(columns.keys() - {"image", "mask"}):
+        if not any(filesystem.exists(prefix + files.path(index)) for index in indices[field][:_FILES_PROBED]):
+            table, row = _locate(parts, order[0])
+            raise DataError(
+                f"{table.where(row)}: there is no file {prefix}{files.path(indices[field][0])}, nor are the others of "
+                f"'{field}' there. Write their paths from the table's folder. source.csv.path_template holds for all."
+            )
     return files
 
 
@@ -123,17 +136,17 @@ def check_duplicates_agree(parts: Sequence[Part], files: Files, labels: np.ndarr
             )
 
 
-def _have_masks(parts: Sequence[Part], masks: Column) -> bool:
-    """Whether the rows have masks. All must, or none."""
-    chunks = (chunk for part in parts for chunk in part.table.texts(masks.indices[part.table], part.rows))
-    has_mask = np.fromiter(map(bool, itertools.chain.from_iterable(chunks)), bool)
-    if has_mask.any() and not has_mask.all():
-        table, row = _locate(parts, int(has_mask.argmin()))
+def _have(parts: Sequence[Part], field: str, column: Column) -> bool:
+    """Whether the rows have a file for a field. All must, or none."""
+    chunks = (chunk for part in parts for chunk in part.table.texts(column.indices[part.table], part.rows))
+    has_file = np.fromiter(map(bool, itertools.chain.from_iterable(chunks)), bool)
+    if has_file.any() and not has_file.all():
+        table, row = _locate(parts, int(has_file.argmin()))
+        remedy = "masks: bind source.csv.mask_column = ''" if field == "mask" else "it: take it out of FIELD_KINDS"
         raise DataError(
-            f"{table.where(row)} has no mask, though other rows have. Fill it in, drop it, or go without masks: bind "
-            "source.csv.mask_column = ''."
+            f"{table.where(row)} has no {field}, though other rows have. Fill it in, drop it, or go without {remedy}."
         )
-    return bool(has_mask.any())
+    return bool(has_file.any())
 
 
 def _locate(parts: Sequence[Part], index: int) -> tuple[Table, int]:

@@ -11,6 +11,7 @@ from tensorflow_datasets.core.utils import gcs_utils
 
 import ginfeed
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.fields import Fields
 from ginfeed.registry.sources.records.tfds import tfds
 
 FIELDS = ["image", "label"]
@@ -44,7 +45,7 @@ class GinfeedToy(library.core.GeneratorBasedBuilder):
                 "photo": io.BytesIO(png(number, 32)),
                 "species": number % 3 if labelled else -1,
                 "segmentation_mask": np.full((32, 32, 1), number, np.uint8),
-                "depth": np.ones((2, 2, 1), np.float32),
+                "depth": np.full((2, 2, 1), number + 0.25, np.float32),
                 "id": f"n{number}",
                 "meta": {"number": number},
                 "objects": {"label": [1] * (number % 3)},
@@ -144,13 +145,22 @@ def test_a_sequence_of_labels_needs_max_labels(toy):
     ("features", "message"),
     [
         ({"image": "image"}, r"no key 'image'.*meta/number.*source.tfds.features"),
-        ({"image": "depth"}, "cannot be the field 'image'"),
+        ({"image": "meta/number"}, "cannot be the field 'image'"),
         ({"label": "id"}, "cannot be the field 'label'"),
     ],
 )
 def test_a_feature_that_cannot_serve_is_refused(toy, features, message):
     with pytest.raises(DataError, match=message):
         tfds(toy.data_dir, features=features).open("train", FIELDS)
+
+
+def test_a_dense_field_is_an_integer_image_s_file_or_else_its_floats(toy):
+    source, kinds = tfds(toy.data_dir, features={"height": "segmentation_mask"}), {"depth": "dense", "height": "dense"}
+    found, expected = fetch(source.open("train", Fields(kinds, kinds)), 0), in_order(toy, "train")[0]
+    assert found["height"] == expected["segmentation_mask"]
+    np.testing.assert_array_equal(found["depth"], np.full((2, 2, 1), expected["meta"]["number"] + 0.25))
+    with pytest.raises(DataError, match="cannot be the field 'depth'"):
+        source.open("train", Fields(["depth"], {"depth": "mask"}))
 
 
 def test_a_shard_that_lost_whole_records_is_refused(toy, tmp_path):
