@@ -1,8 +1,10 @@
 """Helpers for the tests of masks, boxes and keypoints."""
 
 import json
+import warnings
 
 import numpy as np
+import pytest
 from file_support import encoded, photo, write
 
 import ginfeed
@@ -58,3 +60,11 @@ def coco_document():
 def write_coco(root, document=None, file="annotations/instances_val2017.json", images="val2017"):
     files = {f"{images}/é{n}.png": encoded(photo(seed=n)) for n in (10, 20, 30)}
     return write(root, {**files, file: json.dumps(document or coco_document(), ensure_ascii=False).encode()})
+
+
+def coco_mask(segmentation, size):
+    """What pycocotools' `annToMask` gives for an image of this height and width."""
+    reference = pytest.importorskip("pycocotools.coco").COCO()
+    reference.imgs = {0: {"height": size[0], "width": size[1]}}
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it is older than NumPy 2
+        return reference.annToMask({"image_id": 0, "segmentation": segmentation})
