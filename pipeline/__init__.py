@@ -14,30 +14,31 @@ from ginfeed.trainer_config import current, make_input_fn
 if TYPE_CHECKING:
     from ginfeed import testing
     from ginfeed.api import Pipeline, load
-    from ginfeed.registry.geometry.transforms import Affine, Crop, Flip, Pad, Resize
+    from ginfeed.registry.geometry.transforms import Affine, Crop, Flip, Pad, QuarterTurn, Resize
     from ginfeed.registry.sources.arrays import from_arrays
     from ginfeed.registry.sources.datasets import from_dataset
     from ginfeed.registry.steps.context import Context
     from ginfeed.registry.steps.source import Source, Split
     from ginfeed.registry.steps.step import Step
-    from ginfeed.restoring import restore_size
+    from ginfeed.restoring import restore_boxes, restore_size
 
 # These import TensorFlow, which takes seconds, so they load on first use.
 _LAZY = {
     "api": ("Pipeline", "load"),
     "registry.steps.context": ("Context",),
-    "registry.geometry.transforms": ("Affine", "Crop", "Flip", "Pad", "Resize"),
+    "registry.geometry.transforms": ("Affine", "Crop", "Flip", "Pad", "QuarterTurn", "Resize"),
     "registry.steps.source": ("Source", "Split"),
     "registry.sources.arrays": ("from_arrays",),
     "registry.sources.datasets": ("from_dataset",),
     "registry.steps.step": ("Step",),
-    "restoring": ("restore_size",),
+    "restoring": ("restore_boxes", "restore_size"),
 }
 
 __all__ = [
-    "Affine", "ConfigError", "Context", "Crop", "DataError", "Error", "Flip", "Pad", "Pipeline", "Resize", "Source",
-    "Split", "Step", "augmenter", "current", "decoder", "from_arrays", "from_dataset", "label_transform", "load",
-    "make_input_fn", "mixer", "order", "restore_size", "schedule", "selector", "source", "testing",
+    "Affine", "ConfigError", "Context", "Crop", "DataError", "Error", "Flip", "Pad", "Pipeline", "QuarterTurn",
+    "Resize", "Source", "Split", "Step", "augmenter", "current", "decoder", "from_arrays", "from_dataset",
+    "label_transform", "load", "make_input_fn", "mixer", "order", "restore_boxes", "restore_size", "schedule",
+    "selector", "source", "testing",
 ]  # fmt: skip
 
 

@@ -138,7 +138,7 @@ class Pipeline:
             num_classes=loader.plan.state.num_classes,
             class_names=names,
             element_spec=loader.element_spec,
-            class_ids=tuple(source.class_ids) if names and source.class_ids else None,
+            class_ids=loader.plan.state.class_ids(source.class_ids),
         )
 
     def describe(self, split: str, index: SupportsIndex, source: SupportsIndex | None = None) -> str:

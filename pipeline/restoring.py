@@ -1,6 +1,6 @@
-"""Maps dense predictions back to the original size of their images."""
+"""Maps predictions back to the pixels of the original images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import SupportsInt
 
 import numpy as np
@@ -8,19 +8,25 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.fields import CORNERS
 from ginfeed.registry.geometry.transforms import Resize
 
 
 def restore_size(
-    prediction: ArrayLike, resized_size: Iterable[SupportsInt], original_size: Iterable[SupportsInt]
+    prediction: ArrayLike,
+    resized_size: Iterable[SupportsInt],
+    original_size: Iterable[SupportsInt],
+    *,
+    align_corners: bool = True,
 ) -> np.ndarray:
     """Removes the padding from one evaluation row's prediction, and resizes it to its image's original size.
 
     Args:
         prediction: [H, W] or [H, W, C], at the size of the batch's images. Integers are ids, and take the nearest
-            pixel. Floats are scores, and are interpolated bilinearly with aligned corners, as DeepLab does.
+            pixel. Floats are scores, and are interpolated bilinearly.
         resized_size: The row's `resized_size`: the height and width of the image before it was padded.
         original_size: The row's `original_size`: the height and width to return.
+        align_corners: How the image was resized: True for `deeplab.gin`, and False for `segmentation.gin`.
     """
     values, (height, width), original = np.asarray(prediction), map(int, resized_size), tuple(map(int, original_size))
     if values.ndim not in (2, 3) or not (0 < height <= values.shape[0] and 0 < width <= values.shape[1]):
@@ -28,10 +34,59 @@ def restore_size(
             f"restore_size takes one valid row's prediction, at the size of its image; {values.shape} does not hold "
             f"{height} by {width} pixels. Skip the rows whose `valid` is false, and upsample a coarse prediction."
         )
-    resize, cropped = Resize(original[0], original[1], align_corners=True), np.atleast_3d(values[:height, :width])
+    resize, cropped = (
+        Resize(original[0], original[1], align_corners=align_corners),
+        np.atleast_3d(values[:height, :width]),
+    )
     with tf.device("CPU"):
         if values.dtype.kind in "iub":
             restored = resize.apply_to_mask(tf.constant(cropped), ignore_label=0)
         else:
             restored = resize.apply_to_image(tf.constant(cropped.astype(np.float32)))
     return restored.numpy().reshape(*original, *values.shape[2:])
+
+
+def restore_boxes(boxes: ArrayLike, batch: Mapping[str, ArrayLike]) -> np.ndarray:
+    """Maps predicted boxes back to the pixels of the original images, and clips them to those.
+
+    Args:
+        boxes: [B, N, 4], as x0, y0, x1, y1 in the pixels of the batch's images. [N, 4] goes with one row of a batch.
+        batch: The evaluation batch, on the CPU.
+
+    Returns:
+        float32 of the same shape. It is zeros in the rows that are not `valid`.
+    """
+    values, corners = np.asarray(boxes, np.float64), _corners_in(batch)
+    if values.shape[-1:] != (4,) or values.shape[:-2] != corners.shape[:-2] or values.ndim < 2:
+        raise DataError(
+            f"restore_boxes takes boxes of the shape {[*corners.shape[:-2], 'N', 4]} here, not {values.shape}."
+        )
+    restored = np.zeros(values.shape, np.float32)
+    for row in (row for row in np.ndindex(corners.shape[:-2]) if corners[row].any()):
+        original, current = corners[row][:, :2], corners[row][:, 2:]
+        points = np.insert(values[row][:, [[0, 1], [2, 1], [2, 3], [0, 3]]], 2, 1, -1)
+        points = points @ np.linalg.inv(_from_basis(current)) @ _from_basis(original)
+        points = np.clip(points[..., :2] / points[..., 2:], 0, original[2])
+        restored[row] = np.concatenate([points.min(1), points.max(1)], -1)
+    return restored
+
+
+def _corners_in(batch: Mapping[str, ArrayLike]) -> np.ndarray:
+    """The field `CORNERS`. A batch leaves it out if its images were only resized, and padded below and on the right."""
+    if CORNERS in batch:
+        return np.asarray(batch[CORNERS], np.float64)
+    advice = f"Add '{CORNERS}' to EXTRA_FIELDS, and pass the whole batch."
+    if not {"original_size", "resized_size"} <= batch.keys():
+        raise DataError(f"restore_boxes cannot tell how this batch's images were moved. {advice}")
+    sizes = [np.asarray(batch[name], np.float64) for name in ("original_size", "resized_size")]
+    if "image" in batch and len(shape := np.shape(batch["image"])) >= 3:
+        sides = shape[-2:] if shape[-3] < shape[-1] else shape[-3:-1]  # PyTorch's may have their channels first
+        if (sizes[1] > sides).any():
+            raise DataError(f"restore_boxes cannot tell where this batch's images were cropped. {advice}")
+    return np.concatenate([size[..., None, ::-1] * [[0, 0], [1, 0], [1, 1], [0, 1]] for size in sizes], -1)
+
+
+def _from_basis(corners: np.ndarray) -> np.ndarray:
+    """The projective map, for row vectors, that takes the three axes and their sum to these four points."""
+    points = np.insert(corners, 2, 1, -1)
+    return np.linalg.solve(points[:3].T, points[3])[:, None] * points[:3]

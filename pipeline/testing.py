@@ -12,8 +12,8 @@ import tensorflow as tf
 from PIL import Image
 
 from ginfeed import api
-from ginfeed.compiler import implicit_steps, row_metadata
-from ginfeed.compiler.step_runner import StepRunner, stack
+from ginfeed.compiler import implicit_steps, mixing, row_metadata
+from ginfeed.compiler.step_runner import StepRunner
 from ginfeed.registry.core import catalog
 from ginfeed.registry.core.entry import Entry
 from ginfeed.registry.core.errors import ConfigError, Error, UnfixedSizeError, suggest
@@ -148,7 +148,7 @@ class _Checks:
         rows = np.arange(len(index))
         position = _STEP * len(index) + rows
         epoch, step = position // len(loader.selection), np.full_like(rows, _STEP)
-        groups, uint8_fields = [], set[str]()
+        finished, uint8_fields = [], set[str]()
         with tf.device("CPU"):
             metadata = row_metadata.metadata_of(seed, index, epoch, step, rows // group_size, position)
             for group in rows.reshape(-1, group_size):
@@ -157,14 +157,18 @@ class _Checks:
                     loader.planner.replay(row_metadata.rows_of(metadata, row), loader.plan.size, state=state)
                     for row, state in zip(group, states, strict=True)
                 ]
-                fields = {name: stack([example[name] for example in examples]) for name in examples[0]}
-                uint8_fields |= {name for name, values in fields.items() if values.dtype == tf.uint8}
-                runner = StepRunner(at_once, states[0], row_metadata.rows_of(metadata, group), fields, {})
-                runner.take([*config.steps["mix"], implicit_steps.cast(config.dtype)])
-                groups.append(runner.example)
+                uint8_fields |= {name for name, values in examples[0].items() if values.dtype == tf.uint8}
+                if config.steps["mix"]:
+                    finished += mixing.mix_at_once(
+                        config, states[0], row_metadata.rows_of(metadata, group), examples, {}
+                    )
+                else:
+                    runner = StepRunner(at_once, states[0], row_metadata.rows_of(metadata, group[0]), examples[0], {})
+                    runner.take([implicit_steps.cast(config.dtype)])
+                    finished.append(runner.example)
         return {
-            name: _ReplayedField(np.concatenate([group[name] for group in groups]), name in uint8_fields)
-            for name in groups[0]
+            name: _ReplayedField(np.stack([row[name] for row in finished]), name in uint8_fields)
+            for name in finished[0]
         }
 
 

@@ -32,6 +32,7 @@ def results():
     yield "jitter", color_pillow.jitter(uint8, [0, 1, 2, 3], [1.2, 0.7, 1.3, 0.1])
     yield "hsv", color_hsv.distort(uint8, color_hsv.Amounts(9.5, 1.1, 0.3, 1.4, 0.9, 1.2))
     yield "bicubic", affine(uint8, matrices.rotation(30, SIZE), "reflect", "bicubic")
+    yield "zoom", affine(uint8, [[0.7, 0, 3], [0, 1.3, -2]], 9, "bilinear", (50, 61))
     yield "affine", affine(uint8, matrices.rotation(30, SIZE), "mirror")
     for preset in ("imagenet.gin", "photos.gin", "simclr.gin"):  # each resizes in another way
         yield preset, ginfeed.load(preset, data="shapes:", batch_size=4).batch_at("train", 0)["image"]

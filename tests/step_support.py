@@ -12,10 +12,8 @@ from annotation_support import planner_of
 
 import ginfeed
 from ginfeed.api import engine_of
-from ginfeed.compiler import row_metadata
-from ginfeed.compiler.step_runner import StepRunner
+from ginfeed.compiler import mixing, row_metadata
 from ginfeed.registry.core import catalog
-from ginfeed.registry.geometry.lazy_image import at_once
 from support import noise, shared, through
 
 IMAGE = noise(1, 20, 28)[0] // 2 + np.uint8([30, 60, 90])  # not square, and each channel has a range of its own
@@ -30,7 +28,7 @@ def built_in(*families):
 
 
 def op_by_op(pipe, indices, split="train", *, seed=0, epochs=None, step=0, inputs=None):
-    """The examples at `indices` after all steps, uncompiled and not cast to DTYPE. Mixers get them as one group.
+    """The examples at `indices` after all steps, uncompiled. Only after mixers are they cast to DTYPE.
 
     This costs a tenth of tracing, but takes only the branches that are drawn.
     """
@@ -41,10 +39,9 @@ def op_by_op(pipe, indices, split="train", *, seed=0, epochs=None, step=0, input
     for row in range(count):
         state = planner.new_state()
         examples.append(planner.replay(row_metadata.rows_of(metadata, row), None, state=state))
-    group = {name: tf.stack([example[name] for example in examples]) for name in examples[0]}
-    runner = StepRunner(at_once, state, metadata, group, inputs or {})
-    runner.take(engine_of(pipe).config.steps["mix"] if split == "train" else [])
-    return {name: rows.numpy() for name, rows in runner.example.items()}
+    if split == "train" and (config := engine_of(pipe).config).steps["mix"]:
+        examples = mixing.mix_at_once(config, state, metadata, examples, inputs or {})
+    return {name: tf.stack([example[name] for example in examples]).numpy() for name in examples[0]}
 
 
 def eagerly(steps, *bindings, inputs=None, **fields):

@@ -16,7 +16,7 @@ from ginfeed.adapters.batch_iterator import BatchIterator
 from ginfeed.adapters.keras_adapter import Batch, converter
 from ginfeed.options import StreamOptions
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Kind
+from ginfeed.registry.core.fields import PER_PIXEL, Kind
 from ginfeed.runtime import frameworks, hosts
 from ginfeed.runtime.engine import Engine
 from ginfeed.runtime.request import MAX_POSITION, UNSTATED_HOST, Request, checked_int, host_rows
@@ -196,10 +196,10 @@ def _tensors(loader: SplitLoader, channels_first: bool, batch: Batch) -> Batch:
     def tensor(rows: np.ndarray, kind: Kind) -> torch.Tensor | list[bytes | str]:
         if rows.dtype == object:  # torch has no strings
             return rows.tolist()
-        if channels_first and kind in ("image", "mask"):
+        if channels_first and kind in PER_PIXEL:
             rows = np.moveaxis(rows, -1, -3)
         is_class = kind in ("label", "mask") and rows.dtype == np.int32  # torch's losses refuse int32
-        if kind == "image" and rows.flags.c_contiguous:
+        if (kind == "image" or rows.ndim > 3) and not is_class and rows.flags.c_contiguous:
             rows = np.asarray(_Writable(rows)).view(rows.dtype)
         else:
             rows = np.array(rows, np.int64 if is_class else rows.dtype, order="C")

@@ -9,20 +9,20 @@ import tensorflow as tf
 from ginfeed.registry.codecs import mask_files
 from ginfeed.registry.core.catalog import Entry
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import HAS_LABEL, Example, Kind
+from ginfeed.registry.core.fields import HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, Example, Kind
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.lazy_image import LazyImage
-from ginfeed.registry.geometry.transforms import xy
 from ginfeed.registry.kernels.resample import ImageSize, image_size
 from ginfeed.registry.labels import encodings
 from ginfeed.registry.mixers.mixup_cutmix import require_mixable
+from ginfeed.registry.steps.box_rows import PER_BOX
 from ginfeed.registry.steps.context import Context, state_of
 from ginfeed.registry.steps.step import Step
 
 _Value: TypeAlias = tf.Tensor | LazyImage
 
 
-def _step(name: str, function: Callable[[Example, Context], Example], lazy: bool = False) -> Step:
+def implicit_step(name: str, function: Callable[[Example, Context], Example], lazy: bool = False) -> Step:
     return Step(Entry("", name, function, lazy=lazy))
 
 
@@ -33,8 +33,9 @@ def conform_fields(fields: Sequence[str]) -> Step:
         if isinstance(value, LazyImage):
             return value
         if value.dtype == tf.string:
-            if kind in ("image", "mask"):
-                raise ConfigError(f"'{name}' is still an encoded file. Add @decode.{kind}() to Pipeline.decode.")
+            if kind in PER_PIXEL:
+                decoder = "mask" if kind == "mask" else "image"
+                raise ConfigError(f"'{name}' is still an encoded file. Add @decode.{decoder}() to Pipeline.decode.")
             return value
         if kind == "mask":
             return mask_files.as_ids(value)
@@ -48,24 +49,49 @@ def conform_fields(fields: Sequence[str]) -> Step:
         return tf.cast(value, tf.float32) if kind in ("label", "boxes", "keypoints") else value
 
     def step(example: Example, ctx: Context) -> Example:
-        optional = ("label", "mask") if ctx.training else ("label", "mask", "boxes", "per_box", "keypoints")
-        if missing := [name for name in fields if name not in example and ctx.kind(name) not in optional]:
+        state = state_of(ctx)
+        absent = [name for name in fields if name not in example and ctx.kind(name) != "label"]
+        # A test set may withhold its annotations, but not some of those that go with its boxes.
+        optional = () if ctx.training else ("mask", "dense") if "boxes" in example else ("mask", "dense", *PER_BOX)
+        for name in (name for name in absent if ctx.kind(name) not in optional and name != "boxes_valid"):
+            hint = f" For a mask of each object, ask for '{INSTANCE_MASKS}'." * (name == "mask" and "boxes" in example)
             raise DataError(
-                f"The data has no field '{missing[0]}'; it gave {', '.join(example) or 'none'}. "
-                "Check EXTRA_FIELDS and Pipeline.fields."
+                f"The data has no field '{name}'; it gave {', '.join(example) or 'none'}. "
+                f"Check EXTRA_FIELDS and Pipeline.fields.{hint}"
             )
+        state.absent = [name for name in absent if name != "boxes_valid" or "boxes" in absent]
+        example = example | {name: _dense(name, example, ctx) for name in ctx.fields(example, "dense")}
         is_text = {name: getattr(value, "dtype", None) == tf.string for name, value in example.items()}
         kept = [name for name in example if name in fields or not is_text[name] or ctx.kind(name) != "other"]
         return {name: conformed(name, example[name], ctx.kind(name)) for name in kept}
 
-    return _step("conform fields", step, lazy=True)
+    return implicit_step("conform fields", step, lazy=True)
+
+
+def _dense(name: str, example: Example, ctx: Context) -> _Value:
+    """A dense field as [H, W, C]: uint8 if it is an image like the example's own, and else float32."""
+    value, state = example[name], state_of(ctx)
+    if isinstance(value, LazyImage):
+        value = value.materialize()
+    if value.dtype == tf.string:
+        return value
+    if value.shape.rank not in (2, 3):
+        raise DataError(f"A dense field must be [H, W] or [H, W, C], and '{name}' is {value.shape}.")
+    value = value[..., None] if value.shape.rank == 2 else value
+    images = [example[image] for image in ctx.fields(example, "image")]
+    channels = [(image.origin_spec if isinstance(image, LazyImage) else image).shape[2:] for image in images]
+    if value.dtype == tf.uint8 and value.shape[2:] in channels and name not in state.missing_values:
+        state.dense_images |= {name}
+        return value
+    return tf.cast(value, tf.float32)
 
 
 def check_sizes() -> Step:
     """An example's images have one size, which is also the annotated one. Boxes and keypoints get its pixels."""
 
     def step(example: Example, ctx: Context) -> Example:
-        images = [name for name in ctx.fields(example, "image", "mask") if _is_decoded(example[name])]
+        images = [name for name in ctx.fields(example, *PER_PIXEL) if _is_decoded(example[name])]
+        images.sort(key=lambda name: ctx.kind(name) not in ("image", "mask"))
         sizes = {name: _size(example[name]) for name in images}
         if sizes:
             example = annotations.in_pixels(example, size := sizes[images[0]])
@@ -84,7 +110,7 @@ def check_sizes() -> Step:
             tf.debugging.Assert(holds, [message])  # a crop must not even be tried
         return {name: value for name, value in example.items() if name not in (annotations.SIZE, annotations.AS_STORED)}
 
-    return _step("compare sizes", step, lazy=True)
+    return implicit_step("compare sizes", step, lazy=True)
 
 
 def _size(image: _Value) -> ImageSize:
@@ -94,58 +120,13 @@ def _size(image: _Value) -> ImageSize:
 
 
 def _is_decoded(image: _Value) -> bool:
-    return isinstance(image, LazyImage) or image.dtype != tf.string
-
-
-def pad_boxes(most: int) -> Step:
-    """Pads all that has a row for each box to `MAX_BOXES`."""
-
-    def step(example: Example, ctx: Context) -> Example:
-        if not (boxes := example["boxes"]).shape.is_compatible_with([None, 4]):
-            raise DataError(f"An example's boxes must be [N, 4], as x0, y0, x1, y1 in pixels, not {boxes.shape}.")
-        valid = (
-            tf.cast(example["boxes_valid"], tf.bool) if "boxes_valid" in example else tf.ones_like(boxes[:, 0], tf.bool)
-        )
-        count = tf.reduce_sum(tf.cast(valid, tf.int32))
-        ctx.require(count <= most, f"it has {{}} boxes, and MAX_BOXES is {most}. Raise it.", count)
-        message = "a box ends before it starts: {}. Boxes are x0, y0, x1, y1 in pixels, not x, y, width, height."
-        ctx.require(~valid[:, None] | (boxes[:, 2:] >= boxes[:, :2]), message, boxes)
-        if ctx.fields(example, "image"):
-            size = xy(ctx.size(example))
-            is_near = (boxes[:, :2] <= size) & (boxes[:, 2:] >= 0)
-            message = "a box lies wholly outside its image, whose width and height are {}: {}. Mend or remove it."
-            ctx.require(~valid[:, None] | is_near, message, size, boxes)
-        for name in ctx.fields(example, "keypoints", "per_box"):
-            rows = tf.shape(example[name])[0]
-            ctx.require(rows == tf.size(valid), f"it has {{}} boxes, but {{}} rows of '{name}'.", tf.size(valid), rows)
-        return _valid_first({**example, "boxes_valid": valid}, ctx, most)
-
-    return _step("pad boxes", step, lazy=True)
-
-
-def tidy_boxes() -> Step:
-    return _step("tidy boxes", lambda example, ctx: _valid_first(example, ctx, example["boxes_valid"].shape[0]))
-
-
-def _valid_first(example: Example, ctx: Context, length: int) -> Example:
-    """The valid boxes in their order, then zeros."""
-    ends = tf.cumsum(tf.cast(example["boxes_valid"], tf.int32))
-    taken = tf.reduce_sum(tf.cast(ends <= tf.range(length)[:, None], tf.int32), 1)  # past the last if there is none
-
-    def arranged(rows: tf.Tensor) -> tf.Tensor:
-        rows = tf.concat([rows, tf.zeros([1, *rows.shape[1:]], rows.dtype)], 0)
-        return tf.ensure_shape(tf.gather(rows, tf.minimum(taken, tf.shape(rows)[0] - 1)), [length, *rows.shape[1:]])
-
-    return {
-        **example,
-        **{name: arranged(example[name]) for name in ctx.fields(example, "boxes", "keypoints", "per_box")},
-    }
+    return isinstance(image, LazyImage) or (image.dtype != tf.string and image.shape.rank not in (0, 1))
 
 
 def require_size(size: tuple[int, int]) -> Step:
     def step(example: Example, ctx: Context) -> Example:
         fixed = dict(example)
-        for name in ctx.fields(example, "image", "mask"):
+        for name in ctx.fields(example, *PER_PIXEL):
             found = tf.shape(example[name])[:2]
             message = (
                 f"its {name} is not {size[0]} by {size[1]} pixels like the others, and no step resizes it. "
@@ -155,7 +136,7 @@ def require_size(size: tuple[int, int]) -> Step:
                 fixed[name] = tf.ensure_shape(example[name], [*size, None])
         return fixed
 
-    return _step("check size", step)
+    return implicit_step("check size", step)
 
 
 def check_labels(mixers: Sequence[Step]) -> Step:
@@ -181,7 +162,7 @@ def check_labels(mixers: Sequence[Step]) -> Step:
             ctx.require((lowest >= 0) & (highest < ctx.num_classes), message, tf.where(lowest < 0, lowest, highest))
         return example
 
-    return _step("one-hot labels for Pipeline.mix" if mixers else "check labels", step)
+    return implicit_step("one-hot labels for Pipeline.mix" if mixers else "check labels", step)
 
 
 def label_or_none(label: tf.Tensor, has_label: tf.Tensor) -> tf.Tensor:
@@ -204,4 +185,4 @@ def cast(dtype: str) -> Step:
             )
         return ctx.map_images(example, convert)
 
-    return _step("cast", step)
+    return implicit_step("cast", step)

@@ -16,12 +16,37 @@ Symbols = dict[str, SymbolicTensor]  # an example, by field
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Mixing:
-    """The mixers' program, whose tensors each hold a group of rows."""
+class MixingPass:
+    """The program of some mixers, whose tensors each hold a group of rows, or of the steps that follow, for one row."""
 
-    group_size: int
-    stacked: dict[SymbolicTensor, SymbolicTensor]  # from a row's tensor to its group's
+    group_size: int  # 1 for single rows, whose tensors have no axis for the group
+    inputs: dict[SymbolicTensor, SymbolicTensor]  # from a row's tensor to the pass's
+    outputs: dict[SymbolicTensor, SymbolicTensor]  # likewise
+    conditions: Sequence[SymbolicTensor]  # the group's rows are bad records unless all of these hold
     nodes: Sequence[Node]
+
+    @property
+    def wanted(self) -> list[SymbolicTensor]:
+        return [*self.outputs.values(), *self.conditions]
+
+    @property
+    def can_loop(self) -> bool:
+        """Whether it runs best in one loop over the batch, and not on each group in parallel."""
+        if any(node.sampler for node in self.nodes):
+            return all(map(_can_loop, self.nodes)) and are_small(self.nodes)
+        return are_small([program.joined(self.nodes, self.wanted)])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Mixing:
+    """The program of `Pipeline.mix`."""
+
+    group_size: int  # how many neighbouring rows depend on each other
+    passes: Sequence[MixingPass]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for each in self.passes for node in each.nodes]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,7 +66,7 @@ class Plan:
 
     fields: Symbols  # of the batch
     conditions: Sequence[SymbolicTensor]  # a row is a bad record unless all of these hold, `opened` among them
-    fills: dict[str, int]  # what a field holds in a row that is not valid, if not zero
+    fills: dict[str, float]  # what a field holds in a row that is not valid, if not zero
 
     size: tuple[int, int] | None  # the one that all images must have, if no step fixes it
     reads_with_python: bool
@@ -67,16 +92,15 @@ class Plan:
         return sum(spec.shape.num_elements() * spec.dtype.size for spec in map(self.row_spec, self.fields))
 
     def row_spec(self, field: str) -> tf.TensorSpec:
-        symbol = self.fields[field]
-        return tf.TensorSpec(symbol.shape[1:] if self.mixing else symbol.shape, symbol.dtype)
+        return self.fields[field].spec
 
 
 def wanted_for(fields: Symbols, conditions: Sequence[SymbolicTensor], mixing: Mixing | None) -> list[SymbolicTensor]:
     """What a row's nodes have to deliver for the batch to have these fields."""
-    if mixing is None:
-        return program.symbols_in([fields, conditions])
-    grouped = program.needs(mixing.nodes, fields.values())
-    return program.symbols_in([[symbol for symbol, group in mixing.stacked.items() if group in grouped], conditions])
+    passes = mixing.passes if mixing else ()
+    made = {symbol for each in passes for symbol in each.outputs}
+    read = program.symbols_in([fields, [list(each.inputs) for each in passes], conditions])
+    return [symbol for symbol in read if symbol not in made]
 
 
 def _can_loop(node: Node) -> bool:

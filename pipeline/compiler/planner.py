@@ -1,14 +1,14 @@
 """Traces a config on a split, and decides what runs where. Only config and data have a say in that."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.compiler import implicit_steps, program, row_metadata, xla
-from ginfeed.compiler.plan import Mixing, Plan, Symbols, wanted_for
+from ginfeed.compiler import implicit_steps, mixing, program, row_metadata, xla
+from ginfeed.compiler.plan import Mixing, MixingPass, Plan, Symbols, wanted_for
 from ginfeed.compiler.program import Node, SymbolicTensor
 from ginfeed.compiler.step_runner import Reading, StepRunner
 from ginfeed.config.settings import Config
@@ -17,9 +17,10 @@ from ginfeed.registry.core.errors import ConfigError, DataError, UnfixedSizeErro
 from ginfeed.registry.core.fields import HAS_LABEL, Example
 from ginfeed.registry.geometry.lazy_image import LazyImage, at_once
 from ginfeed.registry.geometry.sampling import Sampler
-from ginfeed.registry.steps import draw_table
+from ginfeed.registry.steps import draw_table, warping
 from ginfeed.registry.steps.context import RowMetadata, TraceState
 from ginfeed.registry.steps.draw_table import DrawTable, TableValues
+from ginfeed.registry.steps.samples import Samples
 
 _SIZES_SAMPLED = 8
 
@@ -77,6 +78,7 @@ class Planner:
     ) -> None:
         self._config, self._selection, self._reading = config, selection, reading
         self._training, self._count_classes = training, count_classes
+        self._samples = Samples(selection.split)
 
     def plan(self) -> Plan:
         try:
@@ -108,6 +110,10 @@ class Planner:
             count_classes=self._count_classes,
             kinds={**self._selection.split.kinds, **self._config.field_kinds},
             keypoint_pairs=self._config.keypoint_pairs,
+            samples=self._samples,
+            bound_kinds=self._config.field_kinds,
+            max_boxes=self._config.max_boxes,
+            missing_values={name: float(value) for name, value in self._config.missing_values.items()},
             own_index=lambda record: self._selection.identify(record)["index"],
         )
 
@@ -119,15 +125,15 @@ class Planner:
         reader, row = self._trace_read()
         traced = self._trace_row(state, metadata, row, inputs, size)
         if self._training and self._config.steps["mix"]:
-            fields, mixing = self._trace_mixers(state, metadata, traced.runner.example, inputs)
+            fields, mixed = self._trace_mixers(state, metadata, traced.runner.example, inputs)
         else:
-            fields, mixing = self._trace_cast(state, traced), None
+            fields, mixed = self._trace_cast(state, traced.runner, traced.tracer), None
         if state.inputs.keys() - inputs.keys():
             return self._plan_for(size, state.inputs)  # only tracing shows which inputs there are
 
         opened = SymbolicTensor([], tf.bool)
         conditions = [opened, *traced.runner.conditions]
-        nodes = program.pruned(traced.tracer.nodes, wanted_for(fields, conditions, mixing))
+        nodes = program.pruned(traced.tracer.nodes, wanted_for(fields, conditions, mixed))
         conditions += [node.outputs[1] for node in nodes if node.sampler]  # whether its transforms fit
         fetched, decoded = (sum(node in nodes for node in part) for part in (traced.fetching, traced.decoding))
         nodes = _scheduled(nodes, decoded)
@@ -140,10 +146,10 @@ class Planner:
             fetched=fetched,
             decoded=decoded,
             guarded=_count_guarded(nodes, traced),
-            mixing=mixing,
+            mixing=mixed,
             fields=fields,
             conditions=conditions,
-            fills=dict.fromkeys(state.names(fields, "mask"), self._config.ignore_label),
+            fills={name: fill for name in fields if (fill := state.nearest_fill(name))},
             size=size,
             reads_with_python=reader.calls_python,
             state=state,
@@ -165,44 +171,64 @@ class Planner:
         decoding = list(tracer.nodes)
         runner.transform(self._config)
         tracer.compute_tables(metadata.keys["row"], len(decoding))
-        self._refuse_unfixed(runner.example)
+        self._refuse_unknown_kinds(state)
+        self._refuse_unfixed(runner.example, "train" if self._training else "eval")
         return _TracedRow(runner=runner, tracer=tracer, fetching=fetching, decoding=decoding)
 
-    def _trace_cast(self, state: TraceState, traced: _TracedRow) -> Symbols:
+    def _trace_cast(self, state: TraceState, runner: StepRunner, tracer: _Tracer) -> Symbols:
         """The batch's fields, with images in DTYPE. Where a native pass makes an image, it casts too."""
-        runner, dtype = traced.runner, tf.as_dtype(self._config.dtype)
-        made_by = {node.outputs[0]: node for node in traced.tracer.nodes if node.sampler}
+        dtype = tf.as_dtype(self._config.dtype)
+        made_by = {node.outputs[0]: node for node in tracer.nodes if node.sampler}
         for name in state.names(runner.example, "image"):
             node = made_by.get(runner.example[name])
             if node and node.sampler and node.sampler.dtype != dtype and not node.sampler.is_rounded:
                 casting = dataclasses.replace(node.sampler, dtype=dtype)
-                runner.example[name] = traced.tracer(node.name, casting, *node.inputs)
+                runner.example[name] = tracer(node.name, casting, *node.inputs)
         runner.take([implicit_steps.cast(self._config.dtype)])
         return runner.example
 
     def _trace_mixers(
         self, state: TraceState, metadata: RowMetadata, example: Symbols, inputs: Symbols
     ) -> tuple[Symbols, Mixing]:
-        """The batch's fields for a group of rows, and the program that makes them."""
-        mixers = self._config.steps["mix"]
+        """The batch's fields, and the program that makes them from the rows' own."""
         if HAS_LABEL in example:
+            first = self._config.steps["mix"][0]
             raise ConfigError(
-                f"{mixers[0].where}: {mixers[0]!r} would blend rows that have a label with rows that have none. Drop "
+                f"{first.where}: {first!r} would blend rows that have a label with rows that have none. Drop "
                 "it, or leave 'label' out of Pipeline.fields."
             )
-        if len(sizes := {step.entry.group_size for step in mixers}) > 1:
-            raise ConfigError(f"{mixers[0].where}: the mixers in one list must take groups of one size.")
-        size, symbols = sizes.pop(), program.symbols_in([example, metadata])
-        stacked = {symbol: SymbolicTensor([size, *symbol.shape], symbol.dtype) for symbol in symbols}
-        group_metadata, group = program.fill([metadata, example], stacked)
-        runner = StepRunner(tracer := _Tracer(), state, group_metadata, group, inputs)
-        runner.take([*mixers, implicit_steps.cast(self._config.dtype)])
-        self._refuse_unfixed(runner.example, size)
-        nodes = xla.probed(program.pruned(tracer.nodes, runner.example.values()))
-        return runner.example, Mixing(group_size=size, stacked=stacked, nodes=nodes)
+        passes, traced = mixing.passes_of(self._config, example, state), []
+        for each in passes:
+            example, result = self._trace_pass(each, each is passes[-1], state, metadata, example, inputs)
+            traced.append(result)
+        return example, Mixing(group_size=mixing.group_size_of(self._config), passes=traced)
 
-    def _refuse_unfixed(self, example: Symbols, group_size: int | None = None) -> None:
-        phase = "mix" if group_size else "train" if self._training else "eval"
+    def _trace_pass(
+        self, steps: mixing.Pass, is_last: bool, state: TraceState, metadata: RowMetadata, row: Symbols, inputs: Symbols
+    ) -> tuple[Symbols, MixingPass]:
+        axis, tracer = [steps.group_size] * bool(steps.group_size), _Tracer()
+        own = {x: SymbolicTensor([*axis, *x.shape], x.dtype) for x in program.symbols_in([row, metadata])}
+        own_metadata, example = program.fill([metadata, row], own)
+        runner = StepRunner(tracer, state, own_metadata, example, inputs, None if axis else tracer.next_table)
+        steps.run(runner, self._config, is_last)
+        example = self._trace_cast(state, runner, tracer) if is_last else runner.example
+        tracer.compute_tables(own_metadata.keys["row"], 0)
+        self._refuse_unfixed(example, "mix", steps.group_size)
+        nodes = xla.probed(program.pruned(tracer.nodes, [*example.values(), *runner.conditions]))
+        conditions = [*runner.conditions, *(node.outputs[1] for node in nodes if node.sampler)]
+        row_of, needed = {x: symbol for symbol, x in own.items()}, program.needs(nodes, ())
+        made = {
+            SymbolicTensor(x.shape[len(axis) :], x.dtype): x for x in dict.fromkeys(example.values()) if x not in row_of
+        }
+        return program.fill(example, row_of | {x: symbol for symbol, x in made.items()}), MixingPass(
+            group_size=steps.group_size or 1,
+            inputs={symbol: x for symbol, x in own.items() if x in needed},
+            outputs=made,
+            conditions=conditions,
+            nodes=nodes if axis else xla.in_few_runs(nodes),
+        )
+
+    def _refuse_unfixed(self, example: Symbols, phase: str, group_size: int | None = None) -> None:
         where = f"{self._config.bindings[f'Pipeline.{phase}'].where}: Pipeline.{phase}"
         for name, symbol in example.items():
             if not symbol.shape.is_fully_defined():
@@ -223,20 +249,30 @@ class Planner:
         runner.decode(self._reading.decoders, self._config, size)
         return runner
 
-    def _common_size(self) -> tuple[int, int] | None:
-        """The height and width of a few images that are spread over the split, if they all have the same."""
+    def _decoded_samples(self) -> Iterator[tuple[Example, list[tuple[int, int]]]]:
+        """A few decoded examples that are spread over the split, each with the sizes of its images."""
         offsets = np.unique(np.linspace(0, len(self._selection) - 1, _SIZES_SAMPLED).astype(np.int64))
-        sizes = set()
         for index in self._selection.indices(tf.constant(offsets)):
             try:
                 metadata = row_metadata.metadata_of(self._config.seed, index)
                 example = self._decoded(metadata, None, self.new_state(), {}).example
             except (tf.errors.OpError, DataError):
                 continue  # a bad record is reported when its turn comes
-            for image in (example[name] for name in self.new_state().names(example, "image")):
-                height, width = image.size if isinstance(image, LazyImage) else image.shape[:2]
-                sizes.add((int(height), int(width)))
+            images = [example[name] for name in self.new_state().names(example, "image")]
+            sizes = [image.size if isinstance(image, LazyImage) else image.shape[:2] for image in images]
+            yield example, [(int(height), int(width)) for height, width in sizes]
+
+    def _common_size(self) -> tuple[int, int] | None:
+        """The height and width of the samples' images, if they all have the same."""
+        sizes = {size for _, sizes in self._decoded_samples() for size in sizes}
         return sizes.pop() if len(sizes) == 1 else None
+
+    def _refuse_unknown_kinds(self, state: TraceState) -> None:
+        """Where tracing could not tell whether a field with no kind has its image's size, the samples do."""
+        for example, sizes in self._decoded_samples() if state.may_be_per_pixel else ():
+            for name in (name for name in state.may_be_per_pixel if name in example and sizes):
+                with state.may_be_per_pixel[name].blamed():
+                    warping.refuse_if_per_pixel(name, example[name].shape.as_list(), sizes[0], state)
 
 
 def _scheduled(nodes: Sequence[Node], decoded: int) -> list[Node]:

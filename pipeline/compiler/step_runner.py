@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ginfeed.compiler import implicit_steps
+from ginfeed.compiler import box_steps, implicit_steps
 from ginfeed.config.settings import Config
 from ginfeed.registry.core.errors import ConfigError, DataError, UnfixedSizeError
-from ginfeed.registry.core.fields import HAS_LABEL, SPATIAL, Example
+from ginfeed.registry.core.fields import HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, SPATIAL, Example
 from ginfeed.registry.geometry.lazy_image import Apply, LazyImage
 from ginfeed.registry.kernels import native
 from ginfeed.registry.steps.context import Context, RowMetadata, TraceState
@@ -24,6 +24,18 @@ class Reading(NamedTuple):
 
     fetch: Callable[[Example], Example]
     decoders: Sequence[Step]
+
+
+class LabelSteps(NamedTuple):
+    before_mixers: Sequence[Step]
+    after_mixers: Sequence[Step]
+
+
+def label_steps(config: Config) -> LabelSteps:
+    """`Pipeline.labels`, cut before the first step that has to wait for the mixers."""
+    steps = config.steps["labels"]
+    cut = next((number for number, step in enumerate(steps) if step.entry.after_mixers), len(steps))
+    return LabelSteps(steps[:cut], steps[cut:])
 
 
 class StepRunner:
@@ -56,25 +68,46 @@ class StepRunner:
     def decode(self, decoders: Sequence[Step], config: Config, size: tuple[int, int] | None) -> None:
         """With a `size`, every image is required to have it."""
         self.take(decoders)
+        has_boxes, has_images = "boxes" in self.example, bool(self._state.names(self.example, "image"))
+        if has_boxes and has_images and INSTANCE_MASKS in self.example and INSTANCE_MASKS not in self._state.kinds:
+            self.take([box_steps.pack_masks(config.max_boxes)])
         self.take([implicit_steps.check_sizes(), implicit_steps.conform_fields(config.fields)])
-        self.take([implicit_steps.pad_boxes(config.max_boxes)] if "boxes" in self.example else [])
+        self.take([box_steps.pad_boxes(config.max_boxes)] if has_boxes else [])
         self.take([implicit_steps.require_size(size)] if size else [])
+        may_need_corners = bool(config.steps["mix"]) and has_boxes if self._state.training else "boxes" in config.fields
+        self.take([box_steps.track_corners()] if has_images and (config.gives_corners or may_need_corners) else [])
 
     def transform(self, config: Config) -> None:
         """All that is left to do for one example, bar mixing and casting."""
-        self._augment(config.steps["train" if self._state.training else "eval"])
-        if self._state.branches and self._state.training and (mixers := config.steps["mix"]):
+        state, mixers = self._state, [step for step in config.steps["mix"] if step.entry.family == "mix"]
+        self.augment(config.steps["train" if state.training else "eval"])
+        if state.branches and state.training and mixers:
             raise ConfigError(f"{mixers[0].where}: {mixers[0]!r} cannot mix branches. Drop it, or use views instead.")
-        self.take([*config.steps["labels"], implicit_steps.check_labels(config.steps["mix"])])
+        self.take([*label_steps(config).before_mixers, implicit_steps.check_labels(mixers)])
+        if not (state.training and mixers):
+            self.finish(config)
 
-    def _augment(self, steps: Sequence[Step]) -> None:
+    def finish(self, config: Config) -> None:
+        """Gives the example the fields of a batch's row. Only casting is left."""
+        state = self._state
+        self.take(label_steps(config).after_mixers)
+        self.take([box_steps.unpack_masks()] if state.names(self.example, "mask_bits") else [])
+        if not config.gives_corners and (state.training or not box_steps.sizes_mislead(self.example, state)):
+            self.views = [{name: value for name, value in self.example.items() if state.kind(name) != "corners"}]
+
+    def augment(self, steps: Sequence[Step]) -> None:
+        """Runs a list of augmenters, and joins the views or branches that they make."""
+        if self._state.num_views and not self._state.branch:
+            raise ConfigError(
+                f"{steps[0].where}: {steps[0]!r} cannot follow a mixer of views. Move it to Pipeline.train."
+            )
         fork = next((number for number, step in enumerate(steps) if step.entry.makes_branches), len(steps))
         self.take(steps[:fork])
         self.materialize()
         if fork < len(steps):
             self._branch(steps[fork], steps[fork + 1 :])
             return
-        self.take([implicit_steps.tidy_boxes()] if "boxes_valid" in self.example else [])
+        self.take([box_steps.tidy_boxes()] if "boxes_valid" in self.example else [])
         self._stack_views()
 
     def _branch(self, fork: Step, later: Sequence[Step]) -> None:
@@ -88,7 +121,7 @@ class StepRunner:
         for branch, steps in branches.items():
             state.branch, state.drawn_by, (state.pixel_range, state.range_set_by) = branch, {}, before
             self.views = [dict(start)]
-            self._augment([*steps, *(step for step in later if step.entry.family == "augment")])
+            self.augment([*steps, *(step for step in later if step.entry.family == "augment")])
             ranges.add(state.pixel_range)
             own = [
                 name
@@ -133,10 +166,10 @@ class StepRunner:
 
     def _make_lazy(self) -> None:
         for example in self.views:
-            for name in self._state.names(example, "image", "mask"):
+            for name in self._state.names(example, *PER_PIXEL):
                 if not isinstance(example[name], LazyImage) and example[name].shape.rank == 3:
-                    ignore_label = self._state.ignore_label if self._state.kind(name) == "mask" else None
-                    example[name] = self._apply("measure", LazyImage.of, example[name], ignore_label)
+                    fill = self._state.nearest_fill(name)
+                    example[name] = self._apply("measure", LazyImage.of, example[name], fill)
 
     def _run(self, step: Step, example: Any, view: int) -> Any:
         table, values = self._next_table() if self._next_table and self._may_be_native(step) else (None, None)

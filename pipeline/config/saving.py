@@ -19,7 +19,8 @@ CONFIG_FORMAT = 1
 FINGERPRINT_FORMAT = 1
 
 _HASHED_SETTINGS = ("batch_size", "seed", "dtype", "num_classes", "ignore_label", "max_boxes", "keypoint_pairs")
-_HASHED_IF_SET = ("select", "field_kinds", "missing_values")  # so that a config without them keeps its fingerprint
+# So that a config without these keeps its fingerprint.
+_HASHED_IF_SET = ("select", "field_kinds", "missing_values", "gives_corners")
 
 
 def config_text(config: Config) -> str:

@@ -11,7 +11,7 @@ from ginfeed.config.gin_search import preset_name
 from ginfeed.config.gin_text import as_gin
 from ginfeed.config.resolver import Resolver, refuse_schedules
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import DeclaredKind, Fields, Kind
+from ginfeed.registry.core.fields import CORNERS, DeclaredKind, Fields, Kind
 from ginfeed.registry.core.parameters import Between, Count, Positive
 from ginfeed.registry.steps.step import Step
 
@@ -44,7 +44,7 @@ _PHASES = {
     "train": ("augment", "label"),
     "eval": ("augment", "label"),
     "labels": ("label",),
-    "mix": ("mix",),
+    "mix": ("mix", "augment"),
 }
 _PIPELINE_DEFAULTS: dict[str, GinValue] = {
     "fields": ["image", "label"],
@@ -80,7 +80,8 @@ class Config:
     cache_gb: float
     field_kinds: Mapping[str, Kind]
     missing_values: Mapping[str, float | Literal["nan"]]
-    fields: Fields
+    fields: Fields  # to read from the source
+    gives_corners: bool  # whether `CORNERS` was asked for too
     select: Sequence[Step]
     order: Step
     steps: Mapping[str, Sequence[Step]]  # by phase: decode, train, eval, labels, mix
@@ -121,6 +122,10 @@ def read_config(
     steps = {phase: resolver.value(f"Pipeline.{phase}", Sequence[Step]) for phase in _PHASES}
     for phase, families in _PHASES.items():
         _check_families(steps[phase], phase, families)
+    for step in (step for step in steps["mix"][:1] if step.entry.family != "mix"):
+        raise ConfigError(
+            f"{step.where}: {step!r} cannot stand in Pipeline.mix before the first mixer. Move it to Pipeline.train."
+        )
     if setting["CACHE"] == "disk" and not decodes_files_first(steps["decode"]):
         raise ConfigError(
             f"{resolver.where('CACHE')}: CACHE = 'disk' keeps what @decode.image() makes of the source's files, so "
@@ -141,7 +146,8 @@ def read_config(
     scalars = {name.lower(): value for name, value in setting.items() if name not in ("DATA", "EXTRA_FIELDS")}
     return Config(
         data=source,
-        fields=Fields(fields, kinds),
+        fields=Fields((name for name in fields if name != CORNERS), kinds),
+        gives_corners=CORNERS in fields,
         select=select,
         order=order,
         steps=steps,
@@ -180,6 +186,7 @@ def _check_families(steps: Sequence[Step], phase: str, families: Sequence[str]) 
         if step.entry.family not in families:
             lists = _PHASES | {"select": ("select",)}
             phases = [f"Pipeline.{name}" for name, allowed in lists.items() if step.entry.family in allowed]
+            phases = [name for name in phases if name != "Pipeline.mix" or step.entry.family == "mix"]
             raise ConfigError(
                 f"{step.where}: {step!r} cannot stand in Pipeline.{phase}, which takes @{families[0]}. steps."
                 + (f" Move it to {' or '.join(phases)}." if phases else "")

@@ -8,15 +8,14 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.compiler import row_metadata
-from ginfeed.compiler.step_runner import StepRunner, stack
+from ginfeed.compiler import mixing, row_metadata
 from ginfeed.debug.explanation import Explanation
 from ginfeed.debug.legend import Arrays, Legend
 from ginfeed.debug.row_history import Partner, Stage
 from ginfeed.registry.core.draws import Draw
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import Example
-from ginfeed.registry.geometry.lazy_image import LazyImage, at_once
+from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.context import RowMetadata
 from ginfeed.runtime import positions
@@ -116,12 +115,15 @@ class _Replay:
 
     def mix(self, group: Sequence[Example], metadata: RowMetadata, member: int) -> None:
         """Runs the mixers on a group in which this row has the position `member`."""
-        self._member = member
         try:
-            stacked = {name: stack([example[name] for example in group]) for name in self.example}
-            StepRunner(at_once, self._state, metadata, stacked, self._inputs).take(self._loader.config.steps["mix"])
+            mixing.mix_at_once(
+                self._loader.config, self._state, metadata, group, self._inputs, member, self._take_place
+            )
         except (DataError, tf.errors.OpError) as error:
             self.problem = plain_message(error)
+
+    def _take_place(self, member: int | None) -> None:
+        self._member = member
 
     def drew(self, draw: Draw) -> None:
         if self._member is not None and isinstance(draw.value, np.ndarray):

@@ -1,12 +1,13 @@
 """`ON_ERROR`: finds out what is wrong with a row that the stream marked, and raises or logs it."""
 
+import contextlib
 import logging
 import re
 
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.compiler import row_metadata
+from ginfeed.compiler import mixing, row_metadata
 from ginfeed.compiler.planner import Planner
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
@@ -102,9 +103,25 @@ class Reporter:
                 self._planner.replay(row_metadata.metadata_of(self._config.seed, index, step=step), self._size)
                 locate = positions.locating(self._config, self._selection, self._training, np.array([row]))
                 self._planner.replay(row_metadata.rows_of(locate(tf.constant(step, tf.int64)).metadata, 0), self._size)
+                if self._training and self._config.steps["mix"]:
+                    self._replay_group(step, row)
         except (DataError, tf.errors.OpError) as error:
             return plain_message(error)
         return "it could not be read, though it can be now. Is its storage reliable?"
+
+    def _replay_group(self, step: int, row: int) -> None:
+        size = mixing.group_size_of(self._config)
+        locate = positions.locating(self._config, self._selection, True, np.arange(size) + row // size * size, size)
+        metadata, states = (
+            locate(tf.constant(step, tf.int64)).metadata,
+            [self._planner.new_state() for _ in range(size)],
+        )
+        good = {}
+        for member, state in enumerate(states):
+            with contextlib.suppress(DataError, tf.errors.OpError):
+                good[member] = self._planner.replay(row_metadata.rows_of(metadata, member), self._size, state)
+        rows = [good.get(member, good[max(good)]) for member in range(size)]  # as in the stream
+        mixing.mix_at_once(self._config, states[row % size], metadata, rows, {}, row % size)
 
 
 def plain_message(error: DataError | tf.errors.OpError) -> str:

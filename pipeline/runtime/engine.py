@@ -19,7 +19,7 @@ from ginfeed.options import StreamOptions
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.steps.bound_entry import BoundEntry
-from ginfeed.registry.steps.source import Source, Split
+from ginfeed.registry.steps.source import Source, Split, fields_of
 from ginfeed.runtime.frameworks import eagerly_on_cpu
 from ginfeed.runtime.request import Request
 from ginfeed.runtime.split_loader import SplitLoader
@@ -119,10 +119,24 @@ class Engine:
         if (key := (split, bool(training))) not in self._loaders:
             selection = self.selection(split, bool(training))
             with eagerly_on_cpu():
-                self._loaders[key] = SplitLoader(
+                loader = SplitLoader(
                     self.config, selection, training=bool(training), count_classes=lambda: self.num_classes
                 )
+                self._tell_absent(split, loader.plan.state.absent)
+            self._loaders[key] = loader
         return self._loaders[key]
+
+    def _tell_absent(self, split: str, absent: Sequence[str]) -> None:
+        """A test set may withhold its annotations. But data that is not for detection at all is a mistake."""
+        fields = [name for name in self.config.fields if name not in absent]
+        advice = f"To predict on it, bind Pipeline.fields = {fields}"
+        has_train = "boxes" in absent and not self.source.class_ids and "train" in self.source.splits
+        if has_train and "boxes" not in fields_of(self.split("train")):
+            raise DataError(
+                f"The data has no boxes, in '{split}' or in 'train'. Check the data's path and layout. {advice}"
+            )
+        if absent:
+            notices.warn("absent_fields", split, f"It has no {' or '.join(absent)}, so its batches have none.", advice)
 
     def expect(self, fingerprint: str) -> None:
         if fingerprint != self.fingerprint:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.compiler import graph_calls, program, xla
-from ginfeed.compiler.plan import Mixing, Plan, are_small
+from ginfeed.compiler.plan import Mixing, Plan
 from ginfeed.compiler.program import Values
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
@@ -37,12 +37,12 @@ class Stages:
         head, tail = plan.nodes[: plan.per_example], plan.nodes[plan.per_example :]
         self.runner = RowRunner(head, plan.guarded, program.needs(tail, plan.wanted), plan.opened) if head else None
         self.loop = in_place.loop_rows(tail, plan.wanted)
-        mixers, fields = plan.mixing.nodes if plan.mixing else (), list(plan.fields.values())
-        self.mixer: RowsFunction = (
-            in_place.loop_rows(mixers, fields)
-            if are_small([program.joined(mixers, fields)])
-            else functools.partial(in_place.map_rows, xla.compiled_in_runs(mixers, fields), fields)
-        )
+        self.mixers: list[RowsFunction] = [
+            in_place.loop_rows(each.nodes, each.wanted)
+            if each.can_loop
+            else functools.partial(in_place.map_rows, xla.compiled_in_runs(each.nodes, each.wanted), each.wanted)
+            for each in (plan.mixing.passes if plan.mixing else ())
+        ]
 
 
 class Stream:
@@ -84,9 +84,9 @@ class Stream:
             known = self._stages.loop(known, self._count, step)
             valid = functools.reduce(tf.logical_and, program.fill(list(plan.conditions), known), ~located.is_padding)
             # 5. Mixers come after all else, as they need the finished rows of a group.
-            fields = self.mix(plan.mixing, known, valid, step) if plan.mixing else program.fill(plan.fields, known)
+            known, valid = self.mix(plan.mixing, known, valid, step) if plan.mixing else (known, valid)
             # 6. Padding and bad records are blanked last, so that no step's work shows in them.
-            batch = self._blank(fields, valid)
+            batch = self._blank(program.fill(plan.fields, known), valid)
             for name, numbers in self._selection.identify(located.metadata.record).items():
                 batch[name] = tf.where(located.is_padding, tf.constant(-1, numbers.dtype), numbers)
             batch["valid"] = valid
@@ -102,10 +102,11 @@ class Stream:
         values = dict(zip(tf.nest.flatten(self._plan.metadata), tf.nest.flatten(located.metadata), strict=True))
         return values | self._stages.read(located.metadata.record, located.offsets)
 
-    def mix(self, mixing: Mixing, values: Values, valid: tf.Tensor, step: tf.Tensor) -> Example:
-        """The batch's fields, from the rows' values."""
+    def mix(self, mixing: Mixing, values: Values, valid: tf.Tensor, step: tf.Tensor) -> tuple[Values, tf.Tensor]:
+        """The rows' values with those that `Pipeline.mix` makes, and which rows are still valid."""
         size, metadata = mixing.group_size, program.symbols_in(self._plan.metadata)
-        content = [symbol for symbol in self._plan.wanted if symbol in mixing.stacked and symbol not in metadata]
+        read = {symbol for each in mixing.passes for symbol in each.inputs}
+        content = [symbol for symbol in self._plan.wanted if symbol in read and symbol not in metadata]
 
         def without_bad_rows() -> list[tf.Tensor]:
             """A good row of the same group stands in for each bad one, so nothing of it reaches its partners."""
@@ -115,13 +116,15 @@ class Stream:
 
         rows = tf.cond(tf.reduce_all(valid), lambda: program.fill(content, values), without_bad_rows)
         values = values | dict(zip(content, rows, strict=True))
-        groups = {symbol: tensor for symbol, tensor in values.items() if symbol.shared}
-        for symbol, group in mixing.stacked.items():
-            if symbol in values:
-                groups[group] = tf.reshape(values[symbol], [self._count // size, *group.shape])
-        groups = self._stages.mixer(groups, self._count // size, step)
-        fields = self._plan.fields
-        return {name: tf.reshape(groups[symbol], [self._count, *symbol.shape[1:]]) for name, symbol in fields.items()}
+        shared = {symbol: tensor for symbol, tensor in values.items() if symbol.shared}
+        for each, run in zip(mixing.passes, self._stages.mixers, strict=True):
+            count = self._count // each.group_size
+            groups = {own: tf.reshape(values[symbol], [count, *own.shape]) for symbol, own in each.inputs.items()}
+            groups = run(shared | groups, count, step)
+            values |= {row: tf.reshape(groups[own], [self._count, *row.shape]) for row, own in each.outputs.items()}
+            for condition in each.conditions:
+                valid &= tf.repeat(groups[condition], each.group_size)
+        return values, valid
 
     def _blank(self, fields: Example, valid: tf.Tensor) -> Example:
         def blanked(name: str, rows: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,12 @@
-"""Steps that filter bounding boxes."""
+"""Steps that filter and tighten bounding boxes."""
 
 import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.fields import INSTANCE_MASKS, Example
 from ginfeed.registry.core.parameters import NonNegative
+from ginfeed.registry.kernels import mask_bits
 from ginfeed.registry.steps.context import Context
 
 
@@ -20,3 +21,17 @@ def drop_small_boxes(example: Example, ctx: Context, *, min_side: NonNegative = 
         raise ConfigError("it needs boxes. Start from detection.gin.")
     sides = example["boxes"][:, 2:] - example["boxes"][:, :2]
     return {**example, "boxes_valid": example["boxes_valid"] & tf.reduce_all(sides >= min_side, 1)}
+
+
+@augmenter("tighten_boxes", needs=None)
+def tighten_boxes(example: Example, ctx: Context) -> Example:
+    """Shrinks each box to its instance mask, like torchvision's `masks_to_boxes`, and drops those whose mask is empty.
+
+    Put it after the last crop or rotation, which leave boxes looser than their objects.
+    """
+    if INSTANCE_MASKS not in ctx.fields(example, "mask_bits"):
+        raise ConfigError(
+            f"it needs instance masks. Start from instance_segmentation.gin, or add '{INSTANCE_MASKS}' to EXTRA_FIELDS."
+        )
+    boxes, areas = mask_bits.extents(example[INSTANCE_MASKS], example["boxes"].shape[0])
+    return {**example, "boxes": boxes, "boxes_valid": example["boxes_valid"] & (areas > 0)}

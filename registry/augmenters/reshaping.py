@@ -12,10 +12,10 @@ from ginfeed.registry.steps.context import Context
 def join_views(views: list[Example], ctx: Context) -> Example:
     """Concatenates the views on the channel axis, so that two give [H, W, 6], as Model Garden's SimCLR does.
 
-    Masks are concatenated too. All other fields must be the same in every view. torchvision and timm have no
-    counterpart.
+    Masks and dense fields are concatenated too. All other fields must be the same in every view. torchvision and timm
+    have no counterpart.
     """
-    images = ctx.fields(views[0], "image", "mask")
+    images = ctx.fields(views[0], "image", "mask", "dense")
     for name in views[0].keys() - images:
         if any(view[name] is not views[0][name] for view in views):
             raise ConfigError(f"the views differ in '{name}', which has no channel axis. Leave this step out.")

@@ -1,4 +1,4 @@
-"""Flips, affine and perspective warps. They keep the image's size, and masks, boxes and keypoints follow the image."""
+"""Flips, quarter turns, affine and perspective warps. Masks, boxes and keypoints follow the image."""
 
 from typing import Annotated
 
@@ -7,6 +7,7 @@ import tensorflow as tf
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import (
+    DECIDES_A_SHAPE,
     Amount,
     Between,
     Fill,
@@ -16,7 +17,7 @@ from ginfeed.registry.core.parameters import (
     drawn,
     drawn_method,
 )
-from ginfeed.registry.geometry.transforms import Affine, Flip, xy
+from ginfeed.registry.geometry.transforms import Affine, Flip, QuarterTurn, xy
 from ginfeed.registry.kernels import matrices
 from ginfeed.registry.steps.context import Context
 
@@ -32,6 +33,21 @@ def flip(example: Example, ctx: Context, *, probability: Probability = 0.5, vert
         vertical: If True, it mirrors top and bottom instead, like `RandomVerticalFlip`.
     """
     return ctx.warp(example, Flip(ctx.bernoulli("flip", probability), vertical))
+
+
+@augmenter("quarter_turn", needs=None, lazy=True)
+def quarter_turn(
+    example: Example, ctx: Context, *, turns: Annotated[int, Between(0, 3), DECIDES_A_SHAPE] | None = None
+) -> Example:
+    """Rotates by a random multiple of 90 degrees, like Albumentations' `RandomRotate90` and PyTorch's `torch.rot90`.
+
+    No pixel is changed or lost. With `flip`, it gives all eight orientations of a satellite or microscope image. A turn
+    swaps the height and width, so make the image square first, or fix its size later.
+
+    Args:
+        turns: The number of anticlockwise quarter turns, from 0 to 3. None draws it uniformly.
+    """
+    return ctx.warp(example, QuarterTurn(ctx.integer("turns", 0, 4) if turns is None else turns))
 
 
 @augmenter("rotate")

@@ -84,12 +84,13 @@ def augmenter(
     )
 
 
-def label_transform(name: str, *, numpy: bool = False) -> Callable[[Function], Function]:
+def label_transform(name: str, *, after_mixers: bool = False, numpy: bool = False) -> Callable[[Function], Function]:
     """Registers a label transform, `step(example, ctx, *, ...)`, as `@label.NAME()`.
 
-    It runs in training and in evaluation. `numpy` is as for `augmenter`.
+    It runs in training and in evaluation. With `after_mixers`, it and the label transforms after it wait for
+    `Pipeline.mix`. `numpy` is as for `augmenter`.
     """
-    return _decorator("label", name, numpy=numpy)
+    return _decorator("label", name, after_mixers=after_mixers, numpy=numpy)
 
 
 def mixer(

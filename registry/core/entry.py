@@ -32,6 +32,7 @@ class EntryOptions(TypedDict, total=False):
     lazy: bool
     joins_views: bool
     makes_branches: bool
+    after_mixers: bool
     numpy: bool
     group_size: int
     renumbers: str | None
@@ -50,6 +51,7 @@ class Entry:
     lazy: bool = False
     joins_views: bool = False
     makes_branches: bool = False
+    after_mixers: bool = False
     numpy: bool = False
     group_size: int = 1
     renumbers: str | None = None

@@ -12,10 +12,11 @@ Example: TypeAlias = dict[str, tf.Tensor]
 # A `per_box` field has one row for each box, and stays aligned with the boxes.
 DeclaredKind = Literal["image", "mask", "dense", "label", "boxes", "keypoints", "per_box", "other"]
 # While steps work on instance masks, they are int32 [H, W, words], with a bit for each box.
-Kind = DeclaredKind | Literal["mask_bits"]
+Kind = DeclaredKind | Literal["mask_bits", "corners"]
 PER_PIXEL: tuple[Kind, ...] = ("image", "mask", "dense", "mask_bits")  # these are [H, W, C]
-SPATIAL: tuple[Kind, ...] = (*PER_PIXEL, "boxes", "keypoints", "per_box")  # what `ctx.warp` may change
+SPATIAL: tuple[Kind, ...] = (*PER_PIXEL, "boxes", "keypoints", "per_box", "corners")  # what `ctx.warp` may change
 INSTANCE_MASKS = "boxes_mask"
+CORNERS = "image_corners"  # float32 [4, 4]: each corner's x and y in the original image, and then in the current one
 HAS_LABEL = "has_label"  # in a mixture of which some sources have no labels
 
 

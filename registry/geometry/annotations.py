@@ -21,7 +21,7 @@ from ginfeed.registry.core.fields import Example
 from ginfeed.registry.geometry.transforms import Affine, Flip, Geometry, size_after, xy
 from ginfeed.registry.kernels.resample import ImageSize
 
-VISIBLE = 2  # COCO's visibility flag: 0 is not labelled, 1 is hidden and 2 is visible
+HIDDEN, VISIBLE = 1, 2  # COCO's visibility flags. 0 is not labelled
 
 # Fields that describe the annotations, and never reach a batch.
 SIZE = "annotated_size"
@@ -64,6 +64,15 @@ def in_pixels(example: Example, size: ImageSize) -> Example:
         is_labelled = tf.reduce_all(flags > 0, -1, keepdims=True)
         placed["keypoints"] = tf.concat([tf.where(is_labelled, place(points), 0.0), flags], -1)
     return placed
+
+
+def corners_of(size: ImageSize) -> tf.Tensor:
+    """The field `CORNERS` for an image that no step has moved."""
+    return tf.tile(xy(size) * [[0, 0], [1, 0], [1, 1], [0, 1]], [1, 2])
+
+
+def transform_corners(corners: tf.Tensor, transform: Geometry, size: ImageSize) -> tf.Tensor:
+    return tf.concat([corners[:, :2], transform.apply_to_points(corners[:, 2:], size)], 1)
 
 
 def around_rotated(box: Sequence[float], degrees: float) -> list[float]:

@@ -38,10 +38,10 @@ class LazyImage(NamedTuple):
     origin: Any  # pixels, or whatever tensors `read` needs to decode a file
     sizes: tuple[ImageSize, ...]  # before each of `transforms`, and after the last
     transforms: tuple[Transform, ...] = ()
-    ignore_label: int | None = None  # set for masks
+    ignore_label: float | None = None  # the padding of a field that is never blended, such as a mask
 
     @classmethod
-    def of(cls, pixels: tf.Tensor, ignore_label: int | None) -> "LazyImage":
+    def of(cls, pixels: tf.Tensor, ignore_label: float | None) -> "LazyImage":
         """Wraps decoded pixels: an image or, if `ignore_label` is given, a mask."""
         return cls(read=_read_pixels, origin=pixels, sizes=(image_size(pixels),), ignore_label=ignore_label)
 

@@ -86,7 +86,7 @@ class Sampler:
 
     @classmethod
     def of(
-        cls, transforms: Sequence[Transform], pixels: tf.TensorSpec, size: ImageSize, ignore_label: int | None
+        cls, transforms: Sequence[Transform], pixels: tf.TensorSpec, size: ImageSize, ignore_label: float | None
     ) -> "Sampler":
         """The pass for these transforms. `size` is the output's, and `ignore_label` is given only for a mask."""
         height, width = (side if isinstance(side, int) else None for side in size)

@@ -4,6 +4,7 @@ A geometric transform applies alike to images, masks and points. A point is (x, 
 from i to i + 1.
 """
 
+import functools
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -25,7 +26,7 @@ class Crop(NamedTuple):
     def apply_to_image(self, image: tf.Tensor) -> tf.Tensor:
         return tf.slice(image, [self.top, self.left, 0], [self.height, self.width, image.shape[2]])
 
-    def apply_to_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
+    def apply_to_mask(self, mask: tf.Tensor, ignore_label: float) -> tf.Tensor:
         return self.apply_to_image(mask)
 
     def apply_to_points(self, points: tf.Tensor, size: ImageSize) -> tf.Tensor:
@@ -56,7 +57,7 @@ class Pad(NamedTuple):
         fill = int(self.fill) if image.dtype.is_integer and not tf.is_tensor(self.fill) else self.fill
         return resample.pad(image, (self.top, self.left), (self.height, self.width), fill)
 
-    def apply_to_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
+    def apply_to_mask(self, mask: tf.Tensor, ignore_label: float) -> tf.Tensor:
         return self._replace(fill=ignore_label).apply_to_image(mask)
 
     def apply_to_points(self, points: tf.Tensor, size: ImageSize) -> tf.Tensor:
@@ -74,11 +75,43 @@ class Flip(NamedTuple):
         axis = 0 if self.vertical else 1
         return tf.cond(tf.convert_to_tensor(self.applies), lambda: tf.reverse(image, [axis]), lambda: image)
 
-    def apply_to_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
+    def apply_to_mask(self, mask: tf.Tensor, ignore_label: float) -> tf.Tensor:
         return self.apply_to_image(mask)
 
     def apply_to_points(self, points: tf.Tensor, size: ImageSize) -> tf.Tensor:
         return tf.where(tf.logical_and(self.applies, [not self.vertical, self.vertical]), xy(size) - points, points)
+
+
+class QuarterTurn(NamedTuple):
+    """An anticlockwise rotation by `turns` times 90 degrees, for `ctx.warp`. An odd number swaps height and width."""
+
+    turns: IntLike
+
+    def apply_to_image(self, image: tf.Tensor) -> tf.Tensor:
+        def turned(count: int) -> tf.Tensor:
+            swapped = tf.transpose(image, [1, 0, 2]) if count % 2 else image
+            return tf.reverse(swapped, [[0], [0, 1], [1]][count - 1]) if count else image
+
+        if isinstance(self.turns, int):
+            return turned(self.turns % 4)
+        return tf.switch_case(self.turns % 4, [functools.partial(turned, count) for count in range(4)])
+
+    def apply_to_mask(self, mask: tf.Tensor, ignore_label: float) -> tf.Tensor:
+        return self.apply_to_image(mask)
+
+    def apply_to_points(self, points: tf.Tensor, size: ImageSize) -> tf.Tensor:
+        (x, y), (far_x, far_y) = tf.unstack(points, axis=-1), tf.unstack(xy(size) - points, axis=-1)
+        turned = [tf.stack(pair, -1) for pair in ((x, y), (y, far_x), (far_x, far_y), (far_y, x))]
+        return tf.gather(turned, self.turns % 4)
+
+    def size_after(self, size: ImageSize) -> ImageSize:
+        height, width = size
+        if isinstance(self.turns, int):
+            return (width, height) if self.turns % 2 else size
+        if isinstance(height, int) and isinstance(width, int) and height == width:
+            return size
+        is_odd = self.turns % 2 == 1
+        return tf.where(is_odd, width, height), tf.where(is_odd, height, width)
 
 
 class Resize(NamedTuple):
@@ -102,7 +135,7 @@ class Resize(NamedTuple):
             return tf.raw_ops.ResizeBilinear(images=image[None], size=[self.height, self.width], align_corners=True)[0]
         return resample.resize(image, (self.height, self.width), self.method, self.antialias)
 
-    def apply_to_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
+    def apply_to_mask(self, mask: tf.Tensor, ignore_label: float) -> tf.Tensor:
         # TensorFlow's own op may pass ids through float32, which changes large ones.
         for axis, (before, after) in enumerate(zip(image_size(mask), (self.height, self.width), strict=True)):
             mask = tf.gather(
@@ -118,7 +151,7 @@ class Resize(NamedTuple):
 
 
 class Affine(NamedTuple):
-    """An affine warp that keeps the image's size, for `ctx.warp`.
+    """An affine warp, for `ctx.warp`. It keeps the image's size, unless `size` gives another height and width.
 
     Output pixel (x, y) is the input at `matrix @ (x, y, 1)`, for a 2 by 3 matrix. A 3 by 3 one is a perspective. Where
     that lies outside, images get `fill`, a number or one for each channel, and masks the ignore label. With 'mirror'
@@ -129,12 +162,13 @@ class Affine(NamedTuple):
     matrix: Matrix
     fill: FillValue = 128
     method: WarpMethod = "nearest"
+    size: tuple[int, int] | None = None
 
     def apply_to_image(self, image: tf.Tensor) -> tf.Tensor:
-        return affine(image, self.matrix, self.fill, self.method)
+        return affine(image, self.matrix, self.fill, self.method, self.size)
 
-    def apply_to_mask(self, mask: tf.Tensor, ignore_label: int) -> tf.Tensor:
-        return affine(mask, self.matrix, self.fill if isinstance(self.fill, str) else ignore_label)
+    def apply_to_mask(self, mask: tf.Tensor, ignore_label: float) -> tf.Tensor:
+        return affine(mask, self.matrix, self.fill if isinstance(self.fill, str) else ignore_label, size=self.size)
 
     def apply_to_points(self, points: tf.Tensor, size: ImageSize) -> tf.Tensor:
         if (matrix := tf.cast(self.matrix, tf.float32)).shape[0] == 3:
@@ -156,7 +190,7 @@ class Rescale(NamedTuple):
         return (tf.cast(image, tf.float32) - self.offset) * self.factor
 
 
-Geometry = Crop | Pad | Flip | Resize | Affine  # what `ctx.warp` takes
+Geometry = Crop | Pad | Flip | QuarterTurn | Resize | Affine  # what `ctx.warp` takes
 Transform = Geometry | Rescale
 
 
@@ -167,11 +201,15 @@ def xy(size: ImageSize) -> tf.Tensor:
 
 def size_after(transform: Transform, before: ImageSize) -> ImageSize:
     """The size of an image after the transform."""
+    if isinstance(transform, QuarterTurn):
+        return transform.size_after(before)
+    if isinstance(transform, Affine):
+        return transform.size or before
     return (transform.height, transform.width) if isinstance(transform, Crop | Pad | Resize) else before
 
 
-def apply_transform(transform: Transform, pixels: tf.Tensor, ignore_label: int | None) -> tf.Tensor:
-    """Transforms an image or, if `ignore_label` is given, a mask."""
+def apply_transform(transform: Transform, pixels: tf.Tensor, ignore_label: float | None) -> tf.Tensor:
+    """Transforms an image or, if `ignore_label` is given, a field that is padded with it and never blended."""
     if isinstance(transform, Rescale):
         return transform.apply_to_image(pixels)
     result = transform.apply_to_image(pixels) if ignore_label is None else transform.apply_to_mask(pixels, ignore_label)

@@ -24,18 +24,27 @@ _CUBIC = [[0, -1, 2, -1], [1, 0, -2, 1], [0, 1, 1, -1], [0, 0, -1, 1]]
 _TIE_BREAK = 1e-3
 
 
-def affine(pixels: tf.Tensor, matrix: Matrix, fill: FillValue, method: WarpMethod = "nearest") -> tf.Tensor:
+def affine(
+    pixels: tf.Tensor,
+    matrix: Matrix,
+    fill: FillValue,
+    method: WarpMethod = "nearest",
+    size: tuple[int, int] | None = None,
+) -> tf.Tensor:
     """Warps as Pillow's `Image.transform` does: output pixel (x, y) is the input at `matrix @ (x, y, 1)`.
 
-    Where that lies outside the image, it is `fill`: a number, one for each channel, or a kind of reflection.
+    Where that lies outside the image, it is `fill`: a number, one for each channel, or a kind of reflection. The
+    result has the input's height and width, or `size`.
     """
     border: Border = fill if isinstance(fill, str) else "constant"
     constant, matrix = _fill_pixel(0 if isinstance(fill, str) else fill, pixels), tf.cast(matrix, tf.float32)
     if is_native(pixels, tf.uint8, tf.int32, tf.float32, channels=None, has_slow_twin=str(method) != "nearest"):
         taps = _TAPS[method] if isinstance(method, str) else tf.where(method, 4, 2)
-        return run_native("affine", pixels, matrix, constant, BORDERS.index(border), taps)
+        shape = None if size is None else [*size, pixels.shape[2]]
+        return run_native("affine", pixels, matrix, constant, BORDERS.index(border), taps, size or (0, 0), shape=shape)
     height, width = image_size(pixels)
-    x, y = tf.cast(tf.range(width), tf.float32)[None, :], tf.cast(tf.range(height), tf.float32)[:, None]
+    y, x = (tf.cast(tf.range(side), tf.float32) for side in size or (height, width))
+    x, y = x[None, :], y[:, None]
     across, down, *depth = (a * x + b * y + c for a, b, c in map(tf.unstack, tf.unstack(matrix)))
     across, down = (across / depth[0], down / depth[0]) if depth else (across, down)
     column, row = (_round_half_away(each + _TIE_BREAK if depth else each) for each in (across, down))

@@ -26,40 +26,51 @@ def _class_numbers(example: Example, ctx: Context) -> tuple[str, tf.Tensor, tf.T
     return name, label, (label == -1) & (label.shape.rank > 0)
 
 
+def _all_class_numbers(example: Example, ctx: Context) -> list[tuple[str, tf.Tensor, tf.Tensor]]:
+    """The same for the label, if there is one, and for the labels of boxes."""
+    names = [name for name in ctx.fields(example, "per_box") if name.endswith("boxes_label")]
+    found = [(name, example[name], ~example[name.removesuffix("label") + "valid"]) for name in names]
+    return found if names and not ctx.fields(example, "label") else [_class_numbers(example, ctx), *found]
+
+
 @label_transform("offset")
 def offset(example: Example, ctx: Context, *, by: Annotated[_Number, DECIDES_A_SHAPE]) -> Example:
-    """Adds a constant to each class number, as one would in torchvision's `target_transform`.
+    """Adds a constant to each class number, of boxes too, as one would in torchvision's `target_transform`.
 
     The number of classes changes by as much, unless NUM_CLASSES is bound. A negative result is a bad record.
 
     Args:
         by: The whole number to add, such as -1 for labels that count from 1.
     """
-    name, label, is_padding = _class_numbers(example, ctx)
+    shifted = dict(example)
+    for name, label, is_padding in _all_class_numbers(example, ctx):
+        ctx.require(is_padding | (label + by >= 0), f"its label {{}} is negative after label.offset.by = {by}.", label)
+        shifted[name] = tf.where(is_padding, label, label + by)
     if ctx.knows_classes:
-        ctx.declare_classes(ctx.num_classes + by)
-    ctx.require(is_padding | (label + by >= 0), f"its label {{}} is negative after label.offset.by = {by}.", label)
-    return {**example, name: tf.where(is_padding, label, label + by)}
+        ctx.declare_classes(ctx.num_classes + by, lambda old: old + by)
+    return shifted
 
 
 @label_transform("remap")
 def remap(
     example: Example, ctx: Context, *, table: Mapping[_Number, Annotated[int, Between(0, 2**30), DECIDES_A_SHAPE]]
 ) -> Example:
-    """Maps class numbers through a lookup table, as one would in torchvision's `target_transform`.
+    """Maps class numbers, of boxes too, through a lookup table, as one would in torchvision's `target_transform`.
 
     The number of classes becomes the highest new number plus 1, unless NUM_CLASSES is bound.
 
     Args:
         table: A dict from old class number to new, which is at least 0. Any other label is a bad record.
     """
-    name, label, is_padding = _class_numbers(example, ctx)
     if not table:
         raise ConfigError("its table is empty. Bind one such as {0: 0, 1: 0, 2: 1}.")
-    ctx.declare_classes(max(table.values()) + 1)
-    found = tf.reduce_max(tf.where(label[..., None] == list(table), list(table.values()), -1), -1)
-    ctx.require(is_padding | (found >= 0), "its label {} is not in label.remap.table. Add it there.", label)
-    return {**example, name: tf.where(is_padding, label, found)}
+    mapped = dict(example)
+    for name, label, is_padding in _all_class_numbers(example, ctx):
+        found = tf.reduce_max(tf.where(label[..., None] == list(table), list(table.values()), -1), -1)
+        ctx.require(is_padding | (found >= 0), "its label {} is not in label.remap.table. Add it there.", label)
+        mapped[name] = tf.where(is_padding, label, found)
+    ctx.declare_classes(max(table.values()) + 1, table.get)
+    return mapped
 
 
 @label_transform("noise")

@@ -13,9 +13,10 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import mixer
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example, Kind
+from ginfeed.registry.core.fields import PER_PIXEL, Example, Kind
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Count, NonNegative, Positive, Probability, is_ever
 from ginfeed.registry.labels.encodings import ROUNDING, require_smoothable, smoothed
+from ginfeed.registry.mixers.joined_boxes import joined_boxes, rows_of, stacked
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.step import Step
 
@@ -26,8 +27,8 @@ def mixup(
 ) -> Example:
     """Mixup: blends each image and its label with those of the neighbouring row, like torchvision's `MixUp`.
 
-    Each view draws its own weight. torchvision's draws as `fold = False` and `per = 'batch'` do, and its alpha is 1 by
-    default.
+    A row gets the boxes of both images. Each view draws its own weight. torchvision's draws as `fold = False` and
+    `per = 'batch'` do, and its alpha is 1 by default.
 
     Args:
         alpha: Above 0. The weight, lambda, is drawn from Beta(alpha, alpha), so a higher alpha mixes more evenly.
@@ -64,7 +65,7 @@ def cutmix(group: Example, ctx: Context, *, alpha: Positive = 1.0, per: Literal[
 
     rows, columns = span("centre_y", image.shape[-3]), span("centre_x", image.shape[-2])
     inside = rows[..., :, None, None] & columns[..., None, :, None]
-    pasted = {name: tf.where(inside, group[name][::-1], group[name]) for name in ctx.fields(group, "image", "mask")}
+    pasted = {name: tf.where(inside, group[name][::-1], group[name]) for name in ctx.fields(group, *PER_PIXEL)}
     share = 1 - tf.reduce_mean(tf.cast(rows, tf.float32), -1) * tf.reduce_mean(tf.cast(columns, tf.float32), -1)
     return {
         **group,
@@ -155,7 +156,12 @@ def require_mixable(label: tf.Tensor, mixers: Sequence[Step], ctx: Context) -> N
 
 
 def _mixup_fields(group: Example, ctx: Context, share: tf.Tensor, partner_axes: Sequence[int] = (0,)) -> Example:
-    _reject_kinds(group, ctx, "mask", "boxes", "keypoints")
+    _reject_kinds(group, ctx, "mask", "dense")
+    if ctx.fields(group, "boxes", "keypoints"):
+        if share.shape.rank > 1:
+            raise ConfigError("it cannot mix the field 'boxes' of several views. Drop the mixer or the field.")
+        rows = rows_of(group, ctx)
+        group = group | stacked([joined_boxes(parts, ctx) for parts in (rows, rows[::-1])])
     values = {name: tf.cast(group[name], tf.float32) for name in ctx.fields(group, "image")}
     values |= {name: _labels_per_view(group[name], share) for name in ctx.fields(group, "label")}
     return {**group, **{name: _blend(rows, share, partner_axes) for name, rows in values.items()}}
@@ -178,5 +184,7 @@ def _view_axis(ctx: Context) -> list[int]:
 
 def _reject_kinds(group: Example, ctx: Context, *kinds: Kind) -> None:
     for name in ctx.fields(group, *kinds):
-        other = " mix/cutmix.gin can paste masks." if ctx.kind(name) == "mask" else ""
-        raise ConfigError(f"it cannot mix the field '{name}'. Drop the mixer or the field.{other}")
+        other = "mix/cutmix.gin can paste it" if ctx.kind(name) in PER_PIXEL else "mix/mosaic.gin and mix/mixup.gin can"
+        raise ConfigError(f"it cannot mix the field '{name}'. Drop the mixer or the field. {other}.")
+    if all(group[name].shape.rank > 3 for name in ctx.fields(group, "image")) and ctx.fields(group, "image"):
+        ctx.refuse_unknown_kinds({name: rows[0] for name, rows in group.items()})

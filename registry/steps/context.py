@@ -1,6 +1,5 @@
 """`Context`, the `ctx` argument of a step: everything that the step may use besides its example."""
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,13 +13,12 @@ from ginfeed.registry.core import hashing
 from ginfeed.registry.core.draws import Draw, Draws, Shape
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import SPATIAL, Example, Kind
+from ginfeed.registry.core.fields import PER_PIXEL, SPATIAL, Example, Kind
 from ginfeed.registry.core.tensor_types import BoolLike, FloatLike, IntLike
-from ginfeed.registry.geometry import annotations, transforms
+from ginfeed.registry.geometry import transforms
 from ginfeed.registry.geometry.lazy_image import LazyImage
-from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.resample import ImageSize, image_size
-from ginfeed.registry.steps import control, draw_table
+from ginfeed.registry.steps import control, draw_table, warping
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.trace_state import Per, RowMetadata, TraceState
 
@@ -85,9 +83,13 @@ class Context(Draws):
         """Whether `num_classes` is known, from NUM_CLASSES, an earlier step or the data."""
         return self._state.num_classes is not None
 
-    def declare_classes(self, count: int) -> None:
-        """Sets `num_classes` for later steps, after this one renumbers the classes. A bound NUM_CLASSES still wins."""
+    def declare_classes(self, count: int, new_number: Callable[[int], int | None] = lambda old: None) -> None:
+        """Sets `num_classes` for later steps, after this one renumbers the classes. A bound NUM_CLASSES still wins.
+
+        With `new_number`, which maps each old class to its new one, `info().class_ids` follows.
+        """
         self._state.declared_classes = count
+        self._state.renumberings[self._current_step] = new_number
 
     @property
     def num_views(self) -> int | None:
@@ -103,6 +105,11 @@ class Context(Draws):
     def pixel_range(self) -> PixelRange:
         """The range of the images' values at this point: '0..255', '0..1' or 'normalized'."""
         return self._state.pixel_range
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether the images have more than 8 bits, as after `decode.image.value_range`, and so must not be rounded."""
+        return self._state.is_deep
 
     def input(self, name: str, default: ArrayLike) -> tf.Tensor:
         """The tensor that the trainer passes as `inputs={name: ...}`, or else `default`.
@@ -209,7 +216,7 @@ class Context(Draws):
 
     def size(self, example: Example) -> ImageSize:
         """The height and width of the example's images: ints where they are static, else int32 tensors."""
-        if not (names := self.fields(example, "image") or self.fields(example, "mask")):
+        if not (names := self.fields(example, "image") or self.fields(example, *PER_PIXEL)):
             raise ConfigError(f"it needs an image, and the example has only {', '.join(example)}.")
         image = example[names[0]]
         return image.size if isinstance(image, LazyImage) else image_size(image)
@@ -219,37 +226,32 @@ class Context(Draws):
         return {**example, **{name: function(example[name]) for name in self.fields(example, "image")}}
 
     def warp(self, example: Example, move: transforms.Geometry) -> Example:
-        """The example with one geometric transform applied to all its images, masks, boxes and keypoints.
+        """The example with one geometric transform applied to all its images, masks, dense fields, boxes and keypoints.
 
         Args:
             example: It is not modified.
-            move: The transform: a `ginfeed.Crop`, `Pad`, `Flip`, `Resize` or `Affine`.
+            move: The transform: a `ginfeed.Crop`, `Pad`, `Flip`, `QuarterTurn`, `Resize` or `Affine`.
         """
         if not isinstance(move, transforms.Geometry):
-            raise ConfigError("ctx.warp takes a ginfeed.Crop, Pad, Flip, Resize or Affine.")
+            raise ConfigError("ctx.warp takes a ginfeed.Crop, Pad, Flip, QuarterTurn, Resize or Affine.")
         if isinstance(move, transforms.Resize) and move.align_corners and (move.method != "bilinear" or move.antialias):
             raise ConfigError("a Resize with align_corners must be bilinear, with no antialiasing.")
         if isinstance(move, transforms.Resize) and move.rounded and self.pixel_range != "0..255":
             raise ConfigError(f"a rounded resize needs pixels in 0..255. Move it before {self._state.range_set_by}.")
-        warped = dict(example)
-        for name in self.fields(example, "image", "mask"):
-            if isinstance(image := example[name], LazyImage):
-                warped[name] = image.then(move)
-                continue
-            ignore_label = self.ignore_label if self.kind(name) == "mask" else None
-            # Other transforms are as fast in TensorFlow's own ops, which XLA can still compile.
-            if isinstance(move, transforms.Resize) and native.suits(image):
-                warped[name] = LazyImage.of(image, ignore_label).then(move).materialize()
-            else:
-                warped[name] = transforms.apply_transform(move, image, ignore_label)
-        for name in self.fields(example, "boxes"):
-            warped[name] = annotations.transform_boxes(example[name], move, self.size(example))
-        if "boxes" in example and "boxes_valid" in example:
-            warped["boxes_valid"] &= annotations.has_area(warped["boxes"])
-        for name in self.fields(example, "keypoints"):
-            pairs = self._state.keypoint_pairs
-            warped[name] = annotations.transform_keypoints(example[name], move, self.size(example), pairs)
-        return warped
+        if isinstance(move, transforms.Resize) and move.rounded and self.is_deep:
+            raise ConfigError(
+                "a rounded resize would cut images with a decode.image.value_range to 8 bits. "
+                f"Bind {self._current_step.name}.rounded = False."
+            )
+        return warping.warp(example, move, self._state, self._current_step, lambda: self.size(example))
+
+    def fill_of(self, field: str, fill: float) -> float:
+        """What a field with a value for each pixel is padded with, where images are padded with `fill`."""
+        return warping.fill_of(field, fill, self._state)
+
+    def refuse_unknown_kinds(self, example: Example) -> None:
+        """Raises if a field has the image's size and no kind. It is for steps that move pixels without `warp`."""
+        warping.refuse_unknown_kinds(example, self.size(example), self._state, self._current_step)
 
     def rescale(self, example: Example, offset: ArrayLike, factor: ArrayLike) -> Example:
         """The example with every image made `(image - offset) * factor`, in float32.
@@ -274,14 +276,12 @@ class Context(Draws):
         """Makes the row a bad record unless all of `condition` holds. Unlike an assertion, this survives compiling.
 
         Each `{}` in the message stands for one of `values`. Inside a branch or loop, it works only if that is
-        `ctx.switch` or `ctx.repeat`. A mixer cannot call it.
+        `ctx.switch` or `ctx.repeat`. In a mixer, it makes the whole group bad.
         """
         holds = tf.reduce_all(condition)
         if self._state.excused is not False:
             holds |= self._state.excused
         if not tf.executing_eagerly():
-            if self._current_step.entry.family == "mix":
-                raise ConfigError("a mixer cannot make a bad record. Call ctx.require in an earlier step.")
             self._state.conditions.append(holds)
         elif not holds:
             raise DataError(message.format(*(tf.convert_to_tensor(value).numpy().tolist() for value in values)))
@@ -367,7 +367,5 @@ def enter_step(ctx: Context, step: BoundEntry) -> Context:
 
 def scratch_context(ctx: Context, row: RowValues | None = None) -> Context:
     """A context for an extra call of a step, on a copy of the `TraceState`. With `row`, it is for that row."""
-    state = copy.copy(ctx._state)
-    state.kinds, state.conditions, state.watcher, state.ahead = dict(state.kinds), [], None, None
     row = row or row_values_of(ctx)
-    return ctx._with(_state=state, _metadata=row.metadata, _folds=row.folds, _inputs=row.inputs)
+    return ctx._with(_state=ctx._state.copy(), _metadata=row.metadata, _folds=row.folds, _inputs=row.inputs)

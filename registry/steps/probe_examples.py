@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from ginfeed.registry.core.fields import Example, Kind
+from ginfeed.registry.core.fields import PER_PIXEL, Example, Kind
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.numpy_fields import Arrays
 
@@ -55,6 +55,8 @@ def value_like(tensor: tf.Tensor, number: int) -> np.ndarray:
 def _shape(known: tf.TensorShape, kind: Kind, number: int) -> list[int]:
     """The static shape, with a guess for each unknown axis."""
     guesses = [2 + number % 3] * known.rank
-    if kind in ("image", "mask") and known.rank >= 3:
+    if kind in PER_PIXEL and known.rank >= 3:
         guesses[-3:] = [*SIZES[number], 3 if kind == "image" else 1]
+    if kind == "per_box" and known.rank >= 3:  # instance masks
+        guesses[-2:] = SIZES[number]
     return [guess if side is None else side for side, guess in zip(known, guesses, strict=True)]

@@ -102,6 +102,12 @@ class Source(abc.ABC):
         return None if self.class_names is None else len(self.class_names)
 
 
+def fields_of(split: Split) -> list[str]:
+    """The names of the fields that a split's examples have. It reads nothing."""
+    rows = tf.data.Dataset.range(1).batch(1).map(tf.autograph.experimental.do_not_convert(split.read)).unbatch()
+    return list(rows.map(tf.autograph.experimental.do_not_convert(lambda row: dict(split.fetch(row)))).element_spec)
+
+
 def values_of(split: Split, field: str) -> np.ndarray:
     """Every example's value of a field, or zero if it cannot be read. It fetches only if `read` does not give it."""
     is_read: list[bool] = []

@@ -11,7 +11,7 @@ from ginfeed.registry.core.draws import Draws
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.errors import ConfigError, Error
 from ginfeed.registry.core.fields import Example
-from ginfeed.registry.steps import numpy_steps, scheduling
+from ginfeed.registry.steps import box_rows, numpy_steps, scheduling
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.context import Context, enter_step, running_step, scratch_context, state_of
 from ginfeed.registry.steps.order_context import OrderContext
@@ -50,6 +50,9 @@ class Step(BoundEntry):
         return result
 
     def _apply(self, example: Example | list[Example], ctx: Context, overrides: Mapping[str, object]) -> Any:
+        state = state_of(ctx)
+        if not self.entry.is_built_in and isinstance(example, dict) and state.names(example, "mask_bits"):
+            return box_rows.call_with_plain_masks(lambda plain: self._apply(plain, ctx, overrides), example, state)
         if self.entry.numpy:
             assert not isinstance(example, list)  # the catalog refuses numpy=True with joins_views
             return numpy_steps.apply(self, example, ctx, overrides)

@@ -10,8 +10,10 @@ import tensorflow as tf
 from ginfeed.registry.core.draws import Draw
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.fields import Example, Kind, kind_by_name
+from ginfeed.registry.geometry.transforms import Geometry
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.draw_table import DrawTable, TableValues
+from ginfeed.registry.steps.samples import Samples
 
 Per = Literal["row", "example", "group", "batch"]  # what shares a draw; see `Context.per`
 
@@ -49,10 +51,21 @@ class TraceState:
     count_classes: Callable[[], int | None]  # asks the source, which may be slow
     kinds: dict[str, Kind]  # as the source and the steps declared them
     keypoint_pairs: Sequence[tuple[int, int]] | None
+    bound_kinds: Mapping[str, Kind]  # FIELD_KINDS
+    max_boxes: int
+    missing_values: Mapping[str, float]  # of dense fields
     own_index: Callable[[tf.Tensor], tf.Tensor] = lambda record: record  # in a mixture, it gives that in the source
+    dense_images: frozenset[str] = frozenset()  # dense fields that came as uint8, which are padded as images are
+    transforms: tuple[Geometry, ...] = ()  # all that steps have applied
+    # The fields with no kind whose size, or the image's, is known only once there is data, and the step that warps.
+    may_be_per_pixel: dict[str, BoundEntry] = dataclasses.field(default_factory=dict)
+    absent: Sequence[str] = ()  # the annotations that were asked for, and that this evaluation split lacks
     declared_classes: int | None = None  # set by a step that renumbers the classes
+    renumberings: dict[BoundEntry, Callable[[int], int | None]] = dataclasses.field(default_factory=dict)
     num_views: int | None = None  # set when the views are stacked
     pixel_range: PixelRange = "0..255"
+    is_deep: bool = False  # whether the images have more than 8 bits, which no step may round away
+    samples: Samples = dataclasses.field(default_factory=Samples)  # for decoders
     range_set_by: str = "decoding"  # for messages
     drawn_by: dict[str, BoundEntry] = dataclasses.field(default_factory=dict)  # the steps that drew, by scoped name
     conditions: list[tf.Tensor] = dataclasses.field(default_factory=list)  # from the current step's `require`
@@ -68,10 +81,29 @@ class TraceState:
     def num_classes(self) -> int | None:
         return self.bound_classes or self.declared_classes or self.count_classes()
 
+    def copy(self) -> "TraceState":
+        """A state for an extra run of some steps, which changes nothing in this one and is not watched."""
+        return dataclasses.replace(self, kinds=dict(self.kinds), conditions=[], watcher=None, ahead=None)
+
+    def nearest_fill(self, field: str) -> float | None:
+        """The padding of a field whose values are never blended, or None for a field that is interpolated."""
+        return {"mask": self.ignore_label, "mask_bits": 0, "dense": self.missing_values.get(field)}.get(
+            self.kind(field)
+        )
+
     def class_names(self, source_names: Sequence[str] | None) -> tuple[str, ...] | None:
         """The source's class names, if they still match the class numbers."""
         fit = source_names is not None and not self.declared_classes and len(source_names) == self.num_classes
         return tuple(source_names or ()) if fit else None
+
+    def class_ids(self, source_ids: Sequence[int] | None) -> tuple[int, ...] | None:
+        """The data's own id of each class as steps leave them, or -1 for a new class. None if they merged any."""
+        ids = list(enumerate(source_ids or ()))
+        for new_number in self.renumberings.values():
+            ids = [(new, own) for old, own in ids if (new := new_number(old)) is not None and new >= 0]
+        by_number, count = dict(ids), self.num_classes or 0
+        is_whole = ids and len(by_number) == len(ids) and max(by_number) < count
+        return tuple(by_number.get(number, -1) for number in range(count)) if is_whole else None
 
     def kind(self, field: str) -> Kind:
         return self.kinds.get(field) or kind_by_name(field)

@@ -26,16 +26,21 @@ PARAMETERS = {
     "keep_resized": {"size": 16},
     # At 10, a shear of 0.3 samples halfway between pixels, and XLA's fused multiply-add rounds some the other way.
     "randaugment": {"magnitude": 9.3},
+    "pad_to_size": {"size": 16},
+    "random_crop": {"size": 10},
+    "resize_to_fit": {"longer_side": 10},
     "resize_to_range": {"crop_size": 9, "max_size": 9},
 }
 # The fields that an augmenter needs besides the image.
 FIELDS = {"drop_small_boxes": ["boxes", "boxes_valid"], "join_frames": ["prev_image"]}
+FIELDS |= {"tighten_boxes": ["boxes", "boxes_valid", "boxes_mask"]}
 # These draw the size of their result. So a resize follows them, and XLA cannot compile them with it.
-DRAW_THEIR_SIZE = ("area_crop", "random_scale")
+DRAW_THEIR_SIZE = ("area_crop", "quarter_turn", "random_scale")
 
 AUGMENTERS = {entry.short_name: entry for entry in built_in("augment") if not entry.makes_branches}
 DATA = ginfeed.from_arrays(
     train={"image": noise(10, 12, 16), "prev_image": noise(10, 12, 16, 1), "boxes": [[[0, 0, 2, 9], [1, 1, 7, 7]]] * 10}
+    | {"boxes_mask": np.moveaxis(noise(10, 12, 16), 3, 1)[:, :2] > 250}
 )
 STEP = 2  # of batches of 4, so the first epoch ends inside it
 
@@ -47,7 +52,10 @@ def aside(example, ctx, *, name: str = "", steps=()):
     result = functools.reduce(lambda changed, step: step(changed, ctx), steps, given)
     if isinstance(result, list):
         result = {"image": tf.stack([tf.cast(view["image"], tf.float32) for view in result])}
-    return {**example, **{f"{name}.{field}.out": value for field, value in result.items()}}
+    kept = {f"{name}.{field}.out": value for field, value in result.items()}
+    for field in kept:
+        ctx.declare(field, "other")
+    return example | kept
 
 
 aside.__module__ = "ginfeed.tests"  # it only holds built-ins, so like them it need not be tried for hidden randomness
@@ -146,16 +154,20 @@ Pipeline.train = [@augment.random_scale(), @augment.area_crop(), @augment.resize
 resize.size = 12
 MAX_BOXES = 2
 """
+OBJECTS = {"boxes": [[[1, 1, 7, 7]]] * 10, "boxes_mask": noise(10)[:, None, ..., 0] > 127}
 LABEL_STEPS = """
 Pipeline.decode = [@decode.image(), @decode.mask()]
 Pipeline.labels = [@label.offset(), @label.remap(), @label.noise(), @label.ids(), @label.rename_fields(),
-                   @label.drop_fields(), @label.one_hot(), @label.multi_hot(), @label.smooth(), @label.keep_fields()]
+                   @label.drop_fields(), @label.one_hot(), @label.multi_hot(), @label.smooth(), @label.crop_masks(),
+                   @label.keep_fields()]
 offset.by = 1
 remap.table = {1: 0, 2: 1, 3: 2, 4: 3, 5: 0}
 noise.rate = 0.5
 rename_fields.names = {'element_id': 'id'}
 drop_fields.names = ['position']
-keep_fields.names = ['image', 'mask', 'label', 'id']
+keep_fields.names = ['image', 'mask', 'label', 'id', 'boxes_mask']
+crop_masks.size = 4
+MAX_BOXES = 2
 """
 
 
@@ -183,12 +195,15 @@ def test_each_decoder_and_label_transform_keeps_the_promises():
     assert all(f"@{entry.name}()" in LABEL_STEPS for entry in built_in("decode", "label"))
     images = {"image": noise(10), "mask": noise(10, seed=1)[..., :1] % 5}
     files = {name: [tf.io.encode_png(image).numpy() for image in each] for name, each in images.items()}
-    data = ginfeed.from_arrays(train={**files, "label": [0, 1, 2, 3, 4] * 2})
+    data = ginfeed.from_arrays(train={**files, **OBJECTS, "label": [0, 1, 2, 3, 4] * 2})
     check_step("label.noise", data=data, bindings=LABEL_STEPS)
 
 
 @pytest.mark.slow
 def test_each_mixer_keeps_the_promises_and_compiles(jit_blockers):
-    names = [entry.name for entry in built_in("mix")]
+    for_objects = ["mix.copy_paste", "mix.mosaic"]
+    names = [entry.name for entry in built_in("mix") if entry.name not in for_objects]
     check_step(names[0], bindings=f"Pipeline.mix = [{', '.join(f'@{name}()' for name in names)}]")
     assert [jit_blockers[name] for name in names] == [None] * len(names)
+    lines = f"Pipeline.mix = [{', '.join(f'@{name}()' for name in for_objects)}]", "MAX_BOXES = 8"
+    check_step(for_objects[0], data=ginfeed.from_arrays(train={"image": noise(10), **OBJECTS}), bindings=lines)

@@ -16,7 +16,7 @@ namespace ginfeed {
 namespace {
 
 struct Warp {
-  int32_t height, width;
+  int32_t height, width, out_height, out_width;
   int64_t channels;
   const float* matrix;
   bool is_perspective;
@@ -32,7 +32,7 @@ struct Positions {
 
   void Compute(const Warp& warp, int axis, int32_t y) {
     constexpr float kLimit = 2147483648.0f;
-    const int32_t width = warp.width;
+    const int32_t width = warp.out_width;
     float* __restrict out = exact.data();
     int32_t* __restrict rounded = nearest.data();
     auto line = [&](int row) {
@@ -59,16 +59,16 @@ bool IsInside(int32_t position, int32_t side) { return static_cast<uint32_t>(pos
 template <int64_t kChannels, class T>
 void TakeNearest(const Warp warp, const T* pixels, const T* fill, T* out) {
   const int64_t channels = kChannels ? kChannels : warp.channels;
-  Positions across(warp.width), down(warp.width);
+  Positions across(warp.out_width), down(warp.out_width);
   const int32_t *columns = across.nearest.data(), *rows = down.nearest.data();
   auto pixel = [=](int64_t row, int64_t column) { return pixels + (row * warp.width + column) * channels; };
   auto outside = [=](int32_t row, int32_t column) {
     if (warp.border == Border::kConstant) return fill;
     return pixel(Reflected(row, warp.height, warp.border), Reflected(column, warp.width, warp.border));
   };
-  for (int32_t y = 0; y < warp.height; ++y) {
+  for (int32_t y = 0; y < warp.out_height; ++y) {
     Vectorized([&] { across.Compute(warp, 0, y), down.Compute(warp, 1, y); });
-    for (int32_t x = 0; x < warp.width; ++x, out += channels) {
+    for (int32_t x = 0; x < warp.out_width; ++x, out += channels) {
       const int32_t row = rows[x], column = columns[x];
       const bool is_inside = IsInside(row, warp.height) && IsInside(column, warp.width);
       std::memcpy(out, is_inside ? pixel(row, column) : outside(row, column), channels * sizeof(T));
@@ -107,7 +107,7 @@ struct Taps : Positions {
 
   void Compute(const Warp& warp, int axis, int32_t y) {
     Positions::Compute(warp, axis, y);
-    const int64_t width = warp.width;
+    const int64_t width = warp.out_width;
     const auto side = static_cast<float>(axis ? warp.height : warp.width);
     float* __restrict at = exact.data();
     if (warp.border != Border::kConstant) {
@@ -153,11 +153,11 @@ void Store(const float* values, int64_t count, float* out) { std::copy_n(values,
 
 template <int kTaps, class T>
 void Interpolate(const Warp warp, const T* pixels, const T* fill, T* out) {
-  const int64_t width = warp.width, stride = (width + 2 * kMargin) * kLanes;
+  const int64_t width = warp.out_width, stride = (warp.width + 2 * kMargin) * kLanes;
   const std::unique_ptr<float[]> padded(new float[(warp.height + 2 * kMargin) * stride]);
-  std::vector<T> narrowed(stride);
+  std::vector<T> narrowed(std::max(stride, width * kLanes));
   std::vector<float> line(width * kLanes);
-  Taps<kTaps> across(warp.width), down(warp.width);
+  Taps<kTaps> across(warp.out_width), down(warp.out_width);
   auto blend_row = [&across, &down, width, stride, source = padded.get(), blended = line.data(),
                     stored = narrowed.data()] {
     const float *of_columns = across.weights.data(), *of_rows = down.weights.data();
@@ -184,7 +184,7 @@ void Interpolate(const Warp warp, const T* pixels, const T* fill, T* out) {
     const int32_t *columns = across.nearest.data(), *rows = down.nearest.data();
     const T* stored = narrowed.data();
     T* to = out + first;
-    for (int32_t y = 0; y < warp.height; ++y) {
+    for (int32_t y = 0; y < warp.out_height; ++y) {
       Vectorized([&] { across.Compute(warp, 0, y), down.Compute(warp, 1, y), blend_row(); });
       for (int64_t x = 0; x < width; ++x, to += warp.channels) {
         const bool is_inside = IsInside(rows[x], warp.height) && IsInside(columns[x], warp.width);
@@ -192,6 +192,49 @@ void Interpolate(const Warp warp, const T* pixels, const T* fill, T* out) {
         CopyLanes(from, lanes, to);
       }
     }
+  }
+}
+
+// A bilinear warp that only scales and shifts. It blends whole rows and then columns, and reads only what it needs.
+template <class T>
+void InterpolateUpright(const Warp warp, const T* pixels, const T* fill, T* out) {
+  const int64_t width = warp.out_width, stride = int64_t{warp.width} * kRgb;
+  Taps<2> across(warp.out_width), down(1);
+  Warp one_column = warp;
+  one_column.out_width = 1;
+  across.Compute(warp, 0, 0);
+  const auto [least, most] = std::minmax_element(across.firsts.begin(), across.firsts.end());
+  const int64_t begin = std::max<int64_t>(*least - kMargin, 0) * kRgb;
+  const int64_t end = std::min<int64_t>(*most - kMargin + 2, warp.width) * kRgb;
+  std::vector<float> blended(stride + 2 * kMargin * kRgb + kLanes), line(width * kRgb + kLanes);
+  std::vector<int64_t> outside;
+  for (int64_t x = 0; x < width; ++x) {
+    if (!IsInside(across.nearest[x], warp.width)) outside.push_back(x);
+  }
+  for (int32_t y = 0; y < warp.out_height; ++y, out += width * kRgb) {
+    down.Compute(one_column, 1, y);
+    if (!IsInside(down.nearest[0], warp.height)) {
+      for (int64_t x = 0; x < width; ++x) CopyLanes(fill, kRgb, out + x * kRgb);
+      continue;
+    }
+    auto row = [&](int tap) {
+      return pixels + std::clamp<int64_t>(down.firsts[0] - kMargin + tap, 0, warp.height - 1) * stride;
+    };
+    Vectorized([=, upper = row(0), lower = row(1), of_upper = down.weights[0], of_lower = down.weights[1],
+                source = blended.data(), result = line.data(), columns = across.firsts.data(),
+                of = across.weights.data()] {
+      float* __restrict inside = source + kMargin * kRgb;
+      for (int64_t i = begin; i < end; ++i) inside[i] = upper[i] * of_upper + lower[i] * of_lower;
+      for (int c = 0; c < kRgb; ++c) inside[c - kRgb] = inside[c], inside[stride + c] = inside[stride - kRgb + c];
+      for (int64_t x = 0; x < width; ++x) {
+        Floats4 left, right;
+        Load(source + columns[x] * kRgb, left), Load(source + (columns[x] + 1) * kRgb, right);
+        const Floats4 sum = left * of[x] + right * of[width + x];
+        std::memcpy(result + x * kRgb, &sum, sizeof sum);
+      }
+      Store(result, width * kRgb, out);
+    });
+    for (const int64_t x : outside) CopyLanes(fill, kRgb, out + x * kRgb);
   }
 }
 
@@ -204,11 +247,16 @@ void Sample(const Warp& warp, int32_t taps, const T* pixels, const T* fill, T* o
   Require(!std::is_same_v<T, int32_t>, "a mask's ids cannot be blended");
   if constexpr (!std::is_same_v<T, int32_t>) {
     Require(std::max(warp.height, warp.width) <= 1 << 22, "a side is too long to interpolate");
+    const bool is_upright = !warp.is_perspective && warp.matrix[1] == 0 && warp.matrix[3] == 0;
+    if (taps == 2 && is_upright && warp.channels == kRgb && warp.border == Border::kConstant) {
+      return InterpolateUpright(warp, pixels, fill, out);
+    }
     taps == 2 ? Interpolate<2>(warp, pixels, fill, out) : Interpolate<4>(warp, pixels, fill, out);
   }
 }
 
-// `taps` is how many pixels are read along each axis: 1 is nearest, 2 bilinear and 4 bicubic.
+// `taps` is how many pixels are read along each axis: 1 is nearest, 2 bilinear and 4 bicubic. A `size` of
+// zeros is the image's.
 void Affine(const Call& call) {
   const Tensor image = call.Input(0), matrix = call.Input(1), fill = call.Input(2);
   image.RequireShape({kAny, kAny, kAny});
@@ -218,12 +266,18 @@ void Affine(const Call& call) {
   const Border border = BorderOf(call.Input(3));
   const auto taps = call.Input(4).scalar<int32_t>();
   Require(taps == 1 || taps == 2 || taps == 4, "the taps must be 1, 2 or 4");
-  const Tensor result = call.Output(0, image.shape());
-  if (BytesOf(image.dtype(), image.shape()) == 0) return;
+  const Tensor size = call.Input(5);
+  size.RequireShape({2});
+  const int32_t* sides = size.data<int32_t>();
+  const bool keeps_size = sides[0] == 0 && sides[1] == 0;
+  const Tensor result = call.Output(0, keeps_size ? image.shape() : Shape{sides[0], sides[1], image.side(2)});
+  if (BytesOf(image.dtype(), result.shape()) == 0) return;
+  Require(BytesOf(image.dtype(), image.shape()) > 0, "the image has no pixels");
   Require(std::max(image.side(0), image.side(1)) <= std::numeric_limits<int32_t>::max() / 2, "a side is too long");
 
-  const auto height = static_cast<int32_t>(image.side(0)), width = static_cast<int32_t>(image.side(1));
-  const Warp warp{height, width, image.side(2), matrix.data<float>(), matrix.side(0) == 3, border};
+  auto side = [](const Tensor& tensor, size_t axis) { return static_cast<int32_t>(tensor.side(axis)); };
+  const Warp warp{side(image, 0), side(image, 1),       side(result, 0),     side(result, 1),
+                  image.side(2),  matrix.data<float>(), matrix.side(0) == 3, border};
   auto sample_as = [&](auto value) {
     using T = decltype(value);
     Sample<T>(warp, taps, image.data<T>(), fill.data<T>(), result.data<T>());
@@ -234,7 +288,7 @@ void Affine(const Call& call) {
 
 [[maybe_unused]] const bool kRegistered =
     Register<Affine>({"GinfeedAffine",
-                      {"image: T", "matrix: float", "fill: T", "border: int32", "taps: int32"},
+                      {"image: T", "matrix: float", "fill: T", "border: int32", "taps: int32", "size: int32"},
                       {"result: T"},
                       {"T: {uint8, int32, float}"}});
 

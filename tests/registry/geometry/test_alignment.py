@@ -13,10 +13,12 @@ from support import noise, through
 
 IDS = np.array([0, 2**24 + 1, 2**24 + 3, 77], np.int32)  # of the ground and three objects
 PAINT = np.array([[0, 0, 0], [250, 0, 0], [0, 250, 0], [0, 0, 250]], np.uint8)
+DEPTHS = np.array([-1, 0.125, 1000.5, 65535], np.float32)  # the ground's is missing
 WARPS = ["rotate", "shear_x", "shear_y", "translate_x", "translate_y"]
 # Each step with its bindings, and whether it keeps boxes tight.
 STEPS = {
     "flip": ([], True),
+    "quarter_turn": ([], True),
     "pad_crop": (["padding = 9"], True),
     "random_scale": (["min_scale = 0.8", "max_scale = 1.4", "step = 0"], True),
     "resize": (["size = (70, 59)"], True),
@@ -46,7 +48,9 @@ def scene(seed):
         boxes.append([x0, y0, x1, y1])
     points = [[[(x0 + x1) / 2 + side, (y0 + y1) / 2, 2] for side in (-3, 3)] for x0, y0, x1, y1 in boxes]
     fields = {"image": encoded(PAINT[owners]), "mask": IDS[owners].astype("<i4").tobytes(), "keypoints": points}
-    return fields | {"boxes": np.array(boxes, float), "boxes_label": [1, 2, 3]}
+    fields |= {"depth": DEPTHS[owners], "target": PAINT[owners], "heat": PAINT[owners][..., 0] * np.float32(1000)}
+    masks = owners == np.arange(1, 4)[:, None, None]
+    return fields | {"boxes": np.array(boxes, float), "boxes_label": [1, 2, 3], "boxes_mask": masks}
 
 
 def chained(names, seed, count=1):
@@ -56,6 +60,8 @@ def chained(names, seed, count=1):
         f"s{n}/augment.{name}.{line.format(scope=f's{n}')}" for n, name in enumerate(names) for line in STEPS[name][0]
     ]
     lines += ["Pipeline.decode = [@decode.image(), @decode.mask()]", "KEYPOINT_PAIRS = [(0, 1)]", "MAX_BOXES = 4"]
+    lines += [f"FIELD_KINDS = {dict.fromkeys(['depth', 'target', 'heat'], 'dense')}", "MISSING_VALUES = {'depth': -1}"]
+    lines += ["EXTRA_FIELDS = ['image_corners']"]
     data = ginfeed.from_arrays(train={name: [value] for name, value in scene(seed).items()})
     return ginfeed.load(data=data, batch_size=count, seed=seed, bindings=lines)
 
@@ -63,15 +69,20 @@ def chained(names, seed, count=1):
 def assert_aligned(row, names):
     mask, valid = row["mask"][..., 0], row["boxes_valid"]
     assert set(mask.flat) <= {*IDS, 255}
-    assert not any(row[name][~valid].any() for name in ("boxes", "boxes_label", "keypoints"))
+    assert not any(row[name][~valid].any() for name in ("boxes", "boxes_label", "keypoints", "boxes_mask"))
+    np.testing.assert_array_equal(row["depth"][..., 0], np.select([mask == each for each in IDS], DEPTHS, -1))
+    np.testing.assert_allclose(row["target"], row["image"], atol=1 if "randaugment" in names else 0.01)
+    assert not row["heat"][scipy.ndimage.binary_erosion(mask == 255, np.ones([5, 5]))].any()
     labels = row["boxes_label"][: valid.sum()].tolist()
     assert labels == sorted(set(labels) - {0})
     for number, paint in enumerate(PAINT):
         shown = mask == IDS[number]
         core = scipy.ndimage.binary_erosion(shown, np.ones([5, 5]))  # interpolation blurs the rim
         assert np.abs(row["image"][core] - paint.astype(float)).max(initial=0) < 40
+        assert np.abs(row["heat"][core] - paint[0] * 1000.0).max(initial=0) < 40_000
         if not number or not core.any():
             continue
+        np.testing.assert_array_equal(row["boxes_mask"][labels.index(number)], shown)
         box, points = (row[name][labels.index(number)] for name in ("boxes", "keypoints"))
         rows, columns = np.nonzero(shown)
         slack = np.array(
@@ -83,7 +94,7 @@ def assert_aligned(row, names):
         seen = points[points[:, 2] > 0]
         for x, y, _ in seen:
             assert np.hypot(columns + 0.5 - x, rows + 0.5 - y).min() <= rounding
-        assert len(seen) < 2 or seen[0, 0] < seen[1, 0]  # after a mirroring too
+        assert len(seen) < 2 or "quarter_turn" in names or seen[0, 0] < seen[1, 0]  # after a mirroring too
 
 
 @pytest.mark.slow
@@ -95,7 +106,10 @@ def test_any_chain_of_steps_keeps_all_fields_aligned(names, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
-    [["random_scale", "flip"], ["area_crop", "resize", "maybe", "one_of", "randaugment", "perspective"]],
+    [
+        ["random_scale", "quarter_turn", "flip"],
+        ["area_crop", "resize", "maybe", "one_of", "randaugment", "perspective"],
+    ],
     ids=" ".join,
 )
 def test_compiled_chains_keep_all_fields_aligned(names):

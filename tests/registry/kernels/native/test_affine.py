@@ -45,13 +45,24 @@ def test_interpolation_and_perspective_match_the_twin(dtype, size, seed, channel
     np.testing.assert_allclose(found.astype(float), expected, rtol=0, atol=1 if dtype == np.uint8 else 1e-5)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@given(sizes, sizes, seeds, slopes, slopes, st.sampled_from([0, 0.25]), st.integers(-80, 80), st.booleans())
+def test_a_result_of_another_size_matches_the_twin(dtype, size, result, seed, across, down, shear, shift, blends):
+    matrix = [[across, shear, shift / 4], [0, down, shift / 8]]  # without the shear, it has a loop of its own
+    arguments = matrix, 1, "bilinear" if blends else "nearest", result
+    found, expected = native_and_twin(affine, random_image(size, dtype, seed), *arguments)
+    assert found.shape[:2] == result
+    np.testing.assert_allclose(found.astype(float), expected, rtol=0, atol=1 if dtype == np.uint8 else 1e-5)
+
+
 @given(st.integers(0, 5), st.sampled_from([np.nan, np.inf, -np.inf, 3e38, -3e38, 2.0**31, -(2.0**31), 2.0**31 - 128]))
 def test_a_matrix_that_is_huge_or_not_finite_reads_nothing_outside_the_image(place, number):
     image, matrix = np.arange(1, 64, dtype=np.int32).reshape(7, 9, 1), np.eye(2, 3, dtype=np.float32)
     matrix.flat[place] = number
-    for pixels, taps in [(image, 1), (image.astype(np.uint8), 2), (image.astype(np.float32), 4)]:
+    rgb = image.astype(np.uint8).repeat(3, 2)
+    for pixels, taps in [(image, 1), (rgb, 2), (image.astype(np.uint8), 2), (image.astype(np.float32), 4)]:
         constant, *reflected = (
-            native_ops().ginfeed_affine(pixels, matrix, pixels[0, 0] * 0, x, taps) for x in range(3)
+            native_ops().ginfeed_affine(pixels, matrix, pixels[0, 0] * 0, x, taps, (0, 0)) for x in range(3)
         )
         assert not constant.numpy()[1:, 1:].any()
         assert np.isin(reflected, image).all() if taps == 1 else np.abs(reflected).max() < 80

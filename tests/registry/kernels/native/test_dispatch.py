@@ -46,7 +46,7 @@ VALID_INPUTS = {
     "saturation": [FLOAT, ONE, YES],
     "hue": [FLOAT, ONE, YES],
     "blur": [FLOAT, np.ones(2, np.float32), np.int32(1)],
-    "affine": [FLOAT, IDENTITY, np.ones(3, np.float32), np.int32(1), np.int32(1)],
+    "affine": [FLOAT, IDENTITY, np.ones(3, np.float32), np.int32(1), np.int32(1), np.zeros(2, np.int32)],
     "jitter": [UINT8, np.ones(2, np.int32), np.ones(2, np.float32)],
 }
 

@@ -1,0 +1,54 @@
+"""What mixers share to carry boxes: the rows of a group, and the boxes of several rows as one list."""
+
+import functools
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from ginfeed.registry.core.errors import ConfigError
+from ginfeed.registry.core.fields import Example
+from ginfeed.registry.kernels import mask_bits
+from ginfeed.registry.steps.box_rows import PER_BOX, take_rows, valid_rows
+from ginfeed.registry.steps.context import Context
+
+
+def rows_of(group: Example, ctx: Context) -> list[Example]:
+    """A group's examples. It refuses what a mixer of boxes would leave behind."""
+    if ctx.num_views:
+        raise ConfigError("it cannot mix views. Drop it, or the step that makes them.")
+    for name in ctx.fields(group, *PER_BOX) if "boxes" not in group else ():
+        raise ConfigError(f"it cannot mix the field '{name}' without 'boxes'. Drop the mixer or the field.")
+    count = next(iter(group.values())).shape[0]
+    rows = [{name: values[row] for name, values in group.items()} for row in range(count)]
+    ctx.refuse_unknown_kinds(rows[0])
+    return rows
+
+
+def stacked(rows: Sequence[Example]) -> Example:
+    return {name: tf.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def kept_rows(valid: tf.Tensor, most: int, ctx: Context) -> tf.Tensor:
+    """Which rows of joined boxes are kept. If there are more than MAX_BOXES, the group's rows are bad records."""
+    count = tf.reduce_sum(tf.cast(valid, tf.int32))
+    ctx.require(count <= most, f"mixing gives {{}} boxes, and MAX_BOXES is {most}. Raise it.", count)
+    return valid_rows(valid, most)
+
+
+def share_of(bits: tf.Tensor, kept: tf.Tensor, part: int) -> tf.Tensor:
+    """The instance masks of the example that was joined as number `part`, renumbered as the kept rows."""
+    most = kept.shape[0]
+    return mask_bits.select(bits, tf.where(kept // most == part, kept % most, -1))
+
+
+def joined_boxes(parts: Sequence[Example], ctx: Context) -> Example:
+    """The valid boxes of examples whose images lie on top of each other, with all that goes with them."""
+    valid = tf.concat([part["boxes_valid"] for part in parts], 0)
+    kept = kept_rows(valid, parts[0]["boxes_valid"].shape[0], ctx)
+    joined = {
+        name: take_rows(tf.concat([part[name] for part in parts], 0), kept) for name in ctx.fields(parts[0], *PER_BOX)
+    }
+    for name in ctx.fields(parts[0], "mask_bits"):
+        shares = (share_of(part[name], kept, number) for number, part in enumerate(parts))
+        joined[name] = functools.reduce(tf.bitwise.bitwise_or, shares)
+    return joined

@@ -1,0 +1,90 @@
+import json
+
+import numpy as np
+import pytest
+from annotation_support import at_once
+from file_support import encoded, write
+
+import ginfeed
+from support import noise
+
+SIZES = [(40, 90), (77, 31), (120, 120)]
+CATEGORY_IDS = [3, 17, 90]
+BOXES = np.array([[[3, 5, 20, 14], [8, 2, 25, 18]]], np.float32)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [[], ["augment.crop_or_pad.pad_at = 'center'", "Pipeline.labels = [@label.offset()]", "label.offset.by = 1"]],
+)
+def test_an_evaluations_own_boxes_score_an_ap_of_one(tmp_path, lines):
+    coco, cocoeval = pytest.importorskip("pycocotools.coco"), pytest.importorskip("pycocotools.cocoeval")
+    images = [{"id": 70 + n, "file_name": f"{n}.png", "height": h, "width": w} for n, (h, w) in enumerate(SIZES)]
+    objects = [
+        {
+            "id": n + 1,
+            "image_id": 70 + n % 3,
+            "category_id": CATEGORY_IDS[n // 2],
+            "bbox": [n, 2.5 * n, 9.5, 7],
+            "area": 66,
+            "iscrowd": 0,
+        }
+        for n in range(6)
+    ]
+    labels = {
+        "images": images,
+        "annotations": objects,
+        "categories": [{"id": n, "name": f"c{n}"} for n in CATEGORY_IDS],
+    }
+    files = {f"val/{n}.png": encoded(noise(1, *size)[0]) for n, size in enumerate(SIZES)}
+    write(tmp_path, files | {"val/_annotations.coco.json": json.dumps(labels | {"info": {}}).encode()})
+    bindings = ["IMAGE_SIZE = 64", "EXTRA_FIELDS = ['image_id']", *lines]
+    pipe = ginfeed.load("detection.gin", data=f"coco:{tmp_path}", batch_size=2, bindings=bindings)
+
+    results, class_ids = [], pipe.info("val").class_ids
+    for batch in pipe.iterate("val"):
+        assert ("image_corners" in batch) == bool(lines)
+        boxes = ginfeed.restore_boxes(batch["boxes"], batch)
+        for row, box in zip(*np.nonzero(batch["boxes_valid"]), strict=True):
+            x0, y0, x1, y1 = boxes[row, box].tolist()
+            found = {"image_id": int(batch["image_id"][row]), "category_id": class_ids[batch["boxes_label"][row, box]]}
+            results.append(found | {"bbox": [x0, y0, x1 - x0, y1 - y0], "score": 1.0})
+    truth = coco.COCO(str(tmp_path / "val/_annotations.coco.json"))
+    scoring = cocoeval.COCOeval(truth, truth.loadRes(results), "bbox")
+    scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+    assert scoring.stats[0] == pytest.approx(1.0)
+
+
+def row_after(steps, *lines):
+    data = ginfeed.from_arrays(test={"image": noise(1, 20, 30), "boxes": BOXES, "boxes_label": [[1, 2]]})
+    bindings = [f"Pipeline.eval = [{steps}]", "Pipeline.fields = ['image', 'boxes']", "MAX_BOXES = 2", *lines]
+    return at_once(ginfeed.load(data=data, batch_size=1, bindings=bindings), "test")
+
+
+def test_any_geometry_is_undone_once_the_advice_is_followed():
+    steps = "@augment.resize(), @augment.flip(), @augment.quarter_turn()"
+    lines = "augment.resize.size = (50, 41)", "augment.flip.probability = 1", "augment.quarter_turn.turns = 1"
+    row = row_after(steps, *lines)
+    with pytest.raises(ginfeed.DataError, match="Add 'image_corners' to EXTRA_FIELDS"):
+        ginfeed.restore_boxes(row["boxes"], row)
+    row = row_after(steps, *lines, "EXTRA_FIELDS = ['image_corners']")
+    np.testing.assert_allclose(ginfeed.restore_boxes(row["boxes"], row), BOXES[0], atol=1e-4)
+    np.testing.assert_allclose(ginfeed.restore_boxes([[-9, -9, 99, 99]], row), [[0, 0, 30, 20]], atol=1e-4)
+    with pytest.raises(ginfeed.DataError, match="takes boxes of the shape"):
+        ginfeed.restore_boxes(BOXES, row)
+
+
+def test_a_crop_that_the_sizes_do_not_tell_is_refused():
+    row = row_after(
+        "@augment.resize_to_fit(), @augment.crop_or_pad()",
+        "augment.resize_to_fit.longer_side = 60",
+        "augment.crop_or_pad.size = 32",
+        "augment.crop_or_pad.pad_at = 'top_left'",
+    )
+    with pytest.raises(ginfeed.DataError, match="were cropped"):
+        ginfeed.restore_boxes(row["boxes"], row)
+
+
+def test_remap_reaches_the_labels_of_valid_boxes():
+    row = row_after("", "Pipeline.labels = [@label.remap()]", "label.remap.table = {1: 4, 2: 0}", "MAX_BOXES = 3")
+    assert row["boxes_label"].tolist() == [4, 0, 0]
