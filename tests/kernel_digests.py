@@ -7,7 +7,7 @@ import tensorflow as tf
 from kernel_support import random_image
 
 import ginfeed
-from ginfeed.registry.kernels import blur, color_float, color_hsv, color_pillow, color_uint8, matrices
+from ginfeed.registry.kernels import blur, color_float, color_hsv, color_pillow, color_uint8, mask_bits, matrices
 from ginfeed.registry.kernels.affine import affine
 
 SIZE = (131, 157)  # large enough to be native, and no multiple of a vector's width
@@ -34,6 +34,11 @@ def results():
     yield "bicubic", affine(uint8, matrices.rotation(30, SIZE), "reflect", "bicubic")
     yield "zoom", affine(uint8, [[0.7, 0, 3], [0, 1.3, -2]], 9, "bilinear", (50, 61))
     yield "affine", affine(uint8, matrices.rotation(30, SIZE), "mirror")
+    bits = mask_bits.pack(tf.tile(tf.transpose(uint8, [2, 0, 1]) > 100, [12, 1, 1]), 36)
+    yield "select masks", mask_bits.select(bits, [35, -1, 0, 1])
+    yield "unpack masks", mask_bits.unpack(bits, 36)
+    yield "mask areas", mask_bits.extents(bits, 36)[1]
+    yield "fill masks", mask_bits.fill(np.array([[5, 9000], [700, 20_000]]), np.array([0, 33]), SIZE, 36)
     for preset in ("imagenet.gin", "photos.gin", "simclr.gin"):  # each resizes in another way
         yield preset, ginfeed.load(preset, data="shapes:", batch_size=4).batch_at("train", 0)["image"]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ginfeed.registry.core.errors import DataError, suggest
 from ginfeed.registry.sources import filesystem
-from ginfeed.registry.sources.files import annotation_cache, annotation_text, listing, voc_xml, yolo_text
+from ginfeed.registry.sources.files import annotation_cache, annotation_text, box_masks, listing, voc_xml, yolo_text
 from ginfeed.registry.sources.files.box_split import BoxTable, spans_of
 
 CLASSES_FILE = "classes.txt"  # where LabelImg and Label Studio list YOLO's class names
@@ -21,6 +21,7 @@ def read_boxes(
     *,
     names_from: str = "source.folder.class_names",
     keypoint_shape: yolo_text.KeypointShape | None = None,
+    masks: box_masks.MissingMasks | None = None,
 ) -> BoxTable:
     """The boxes of many images. What is parsed is cached, whatever `class_names` is, so a second call is cheap.
 
@@ -32,13 +33,14 @@ def read_boxes(
             highest.
         names_from: Where `class_names` are set, for the error about a class that they lack.
         keypoint_shape: For YOLO's poses, the number of keypoints and the number of values of each.
+        masks: If set, YOLO's polygons give `boxes_mask`, and this says what a line with only a box gives.
     """
     files = [path for path in paths if path is not None]
     if is_voc := _is_voc(root, files):
         parsed = annotation_cache.cached("voc", root, files, functools.partial(voc_xml.parse, root, files))
     else:
-        parse = functools.partial(yolo_text.parse, root, files, keypoint_shape)
-        parsed = annotation_cache.cached(f"yolo {keypoint_shape}", root, files, parse)
+        parse = functools.partial(yolo_text.parse, root, files, keypoint_shape, masks)
+        parsed = annotation_cache.cached(f"yolo {keypoint_shape} {masks}", root, files, parse)
     per_box, has_file = dict(parsed.arrays), np.array([path is not None for path in paths], bool)
     counts, sizes = np.zeros(len(paths), np.int64), np.zeros([len(paths), 2], np.int32)
     counts[has_file], sizes[has_file] = per_box.pop("counts"), per_box.pop("sizes", 0)
@@ -67,7 +69,8 @@ def read_boxes(
             f"{file_of(is_unknown)} has the class {labels[is_unknown.argmax()]}, and {names_from} has {len(names)} "
             "classes, which count from 0. Fix the file, or add the class there."
         )
-    return BoxTable(spans=spans, per_box=per_box, class_names=names, in_fractions=True)
+    mask_text = box_masks.pop_text(per_box)
+    return BoxTable(spans=spans, per_box=per_box, class_names=names, in_fractions=True, mask_text=mask_text)
 
 
 def class_names_of(tables: Iterable[BoxTable]) -> list[str]:

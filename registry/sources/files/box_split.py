@@ -12,8 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core import notices
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.fields import INSTANCE_MASKS, Example
 from ginfeed.registry.geometry import annotations
+from ginfeed.registry.sources.files import box_masks
 from ginfeed.registry.sources.files.file_sizes import FileSizes
 from ginfeed.registry.sources.files.file_split import FileSplit, PackedPaths
 
@@ -29,6 +30,7 @@ class BoxTable(NamedTuple):
     class_names: Sequence[str] | None = None  # what `boxes_label` counts
     sizes: np.ndarray | None = None  # int32 [images, 2]: the annotated height and width, or zeros where unknown
     in_fractions: bool = False  # of the image's width and height, instead of pixels
+    mask_text: tf.Tensor | None = None  # the encoded masks, in which `boxes_mask` has each one's start and length
 
     def of_images(self, order: np.ndarray) -> "BoxTable":
         """The table of the images at these places, with its rows in their order."""
@@ -71,7 +73,7 @@ class BoxSplit(FileSplit):
         if table.per_box and not wanted and "label" in (fields or ()) and "label" not in columns:
             text = "Its images have boxes and no labels, but the pipeline asks for labels and no boxes."
             notices.warn("unread_annotations", root, text, "To read the boxes, load 'detection.gin'.")
-        self._in_fractions = table.in_fractions
+        self._in_fractions, self._mask_text = table.in_fractions, table.mask_text
         spans = {"box_span": table.spans} if self._per_box else {}
         sizes = {} if table.sizes is None else {annotations.SIZE: table.sizes}
         super().__init__(root, paths, files, {**columns, **spans, **sizes})
@@ -81,10 +83,14 @@ class BoxSplit(FileSplit):
         if (span := example.pop("box_span", None)) is None:
             return example
         example |= {name: tf.gather(rows, tf.range(span[0], span[1])) for name, rows in self._per_box.items()}
+        if self._mask_text is not None and INSTANCE_MASKS in example:
+            example[INSTANCE_MASKS] = box_masks.at(self._mask_text, example[INSTANCE_MASKS])
         return annotations.marked(example, in_fractions=self._in_fractions)
 
     def identity(self, sizes: FileSizes) -> str:
         digest = hashlib.sha256(super().identity(sizes).encode() + b"fractions" * self._in_fractions)
         for name, rows in sorted(self._per_box.items()):
             digest.update(name.encode() + tf.io.serialize_tensor(rows).numpy())
+        if self._mask_text is not None:
+            digest.update(self._mask_text.numpy())
         return digest.hexdigest()

@@ -1,5 +1,6 @@
-"""`coco:`, for boxes and keypoints in COCO's JSON."""
+"""`coco:`, for boxes, instance masks and keypoints in COCO's JSON."""
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -10,19 +11,27 @@ import numpy as np
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
+from ginfeed.registry.core.fields import INSTANCE_MASKS
 from ginfeed.registry.sources.files import coco_images, coco_json, coco_layout, listing
+from ginfeed.registry.sources.files.box_masks import MissingMasks
 from ginfeed.registry.sources.files.box_split import BoxSplit, BoxTable
 from ginfeed.registry.sources.files.coco_images import Images
 from ginfeed.registry.sources.files.file_sizes import FileSizes
 from ginfeed.registry.sources.files.file_split import PackedPaths
 from ginfeed.registry.steps.source import Source
 
-_ALL_FIELDS = ("image_id", "boxes", "boxes_label", "keypoints")
+_ALL_FIELDS = ("image_id", "boxes", "boxes_label", "keypoints", INSTANCE_MASKS)
 
 
 @source("coco", recognizes=lambda path: path.lower().endswith(".json") or coco_layout.is_coco_folder(path))
-def coco(location: str, *, images: str | Mapping[str, str] | None = None, annotations: str = "instances") -> Source:
-    """Images with boxes and keypoints in COCO's JSON, as torchvision's CocoDetection reads them.
+def coco(
+    location: str,
+    *,
+    images: str | Mapping[str, str] | None = None,
+    annotations: str = "instances",
+    missing_masks: MissingMasks = "error",
+) -> Source:
+    """Images with boxes, instance masks and keypoints in COCO's JSON, as torchvision's CocoDetection reads them.
 
     It takes a COCO folder, a labelling tool's export, one file, or a pattern with `{split}`.
 
@@ -31,15 +40,23 @@ def coco(location: str, *, images: str | Mapping[str, str] | None = None, annota
         images: The images' folder, absolute or from the JSON file's folder. It may hold `{split}`, or be a dict for
             some splits, as in {'val': '../holdout'}. By default the usual places are searched.
         annotations: Which files of a COCO folder to read: 'instances' or 'person_keypoints'.
+        missing_masks: What an annotation with no segmentation gives for `boxes_mask`: an 'error', or a mask that fills
+            the 'box'.
     """
-    return _CocoSource(coco_layout.annotation_files(location, annotations), images)
+    return _CocoSource(coco_layout.annotation_files(location, annotations), images, missing_masks)
 
 
 class _CocoSource(Source):
-    def __init__(self, files: Mapping[str, coco_layout.AnnotationFile], images: str | Mapping[str, str] | None) -> None:
+    def __init__(
+        self,
+        files: Mapping[str, coco_layout.AnnotationFile],
+        images: str | Mapping[str, str] | None,
+        missing_masks: MissingMasks,
+    ) -> None:
         for split in sorted(images.keys() - files.keys()) if isinstance(images, Mapping) else ():
             raise ConfigError(f"source.coco.images names the split '{split}'. {suggest(split, files, 'splits')}")
-        self._files, self._bound_images = files, images
+        self._files, self._bound_images, self._missing_masks = files, images, missing_masks
+        self._masked_tables: dict[str, BoxTable] = {}
         self._found_images: dict[str, Images] = {}
         self._sizes = FileSizes()
 
@@ -60,7 +77,9 @@ class _CocoSource(Source):
         for field in ("boxes", "keypoints"):
             if field in fields and field in annotations.faults:
                 raise DataError(annotations.faults[field])
-        table = annotations.table
+        table = self._with_masks(split) if INSTANCE_MASKS in fields else annotations.table
+        if annotations.has_masks and INSTANCE_MASKS not in fields:
+            notices.unused(file, "Its segmentations are not read.", "To read them, add 'boxes_mask' to EXTRA_FIELDS.")
         if "keypoints" not in fields:
             if "keypoints" in table.per_box or "keypoints" in annotations.faults:
                 notices.unused(file, "Its keypoints are not read.", "To read them, add 'keypoints' to EXTRA_FIELDS.")
@@ -73,6 +92,9 @@ class _CocoSource(Source):
         return self._split(split, images, table, fields).held_to(self._sizes)
 
     def identity(self) -> str:
+        return self.identity_with(())
+
+    def identity_with(self, fields: Sequence[str]) -> str:
         parts = []
         for split, annotations in sorted(self._annotations.items()):
             try:
@@ -80,9 +102,19 @@ class _CocoSource(Source):
             except DataError:  # one need not download the images of every split
                 images = Images(self._files[split].path, annotations.names)
             names = hashlib.sha256(listing.path_hashes(annotations.names)).hexdigest()
-            opened = self._split(split, images, annotations.table, _ALL_FIELDS)
+            table = annotations.table
+            with contextlib.suppress(DataError):  # a split whose masks cannot be read says so when it is opened
+                table = self._with_masks(split) if INSTANCE_MASKS in fields else table
+            opened = self._split(split, images, table, _ALL_FIELDS)
             parts.append((split, names, opened.identity(self._sizes)))
         return repr(("coco", self._categories, parts))
+
+    def _with_masks(self, split: str) -> BoxTable:
+        if not (table := self._annotations[split].table).per_box:
+            return table
+        if split not in self._masked_tables:
+            self._masked_tables[split] = coco_json.with_masks(self._files[split].path, table, self._missing_masks)
+        return self._masked_tables[split]
 
     def _images(self, split: str) -> Images:
         if split not in self._found_images:

@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import reprlib
 import urllib.parse
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeGuard, TypeVar
@@ -10,16 +11,18 @@ from typing import NamedTuple, TypeGuard, TypeVar
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.registry.codecs import instance_masks
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.fields import INSTANCE_MASKS
 from ginfeed.registry.core.notices import Notice
 from ginfeed.registry.geometry.annotations import around_rotated
 from ginfeed.registry.sources import box_formats, filesystem
-from ginfeed.registry.sources.files import annotation_cache, listing
+from ginfeed.registry.sources.files import annotation_cache, box_masks, coco_masks, listing
 from ginfeed.registry.sources.files.annotation_cache import Parsed
 from ginfeed.registry.sources.files.box_split import BoxTable, spans_of
 
 _MAX_COORDINATE = 1e9  # pixels
-_KNOWN_KEYS = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "keypoints", "num_keypoints"}
+_KNOWN_KEYS = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "segmentation", "keypoints", "num_keypoints"}
 _MOST_KEYS_NAMED = 20
 
 Value = TypeVar("Value")
@@ -34,6 +37,7 @@ class Annotations(NamedTuple):
     image_ids: np.ndarray
     table: BoxTable  # with no columns if annotations are withheld; `boxes_label` holds the categories' ids
     faults: dict[str, str]  # why `boxes` or `keypoints` cannot be read, which matters only to those who ask for them
+    has_masks: bool  # whether any annotation has a segmentation, which only `with_masks` reads
 
 
 class _Entry(NamedTuple):
@@ -43,6 +47,11 @@ class _Entry(NamedTuple):
     section: str
     number: int
     values: dict[str, object]
+
+    @property
+    def where(self) -> str:
+        identified = f" (id {self.values['id']!r})" if "id" in self.values else ""
+        return f"{self.file}, {self.section}[{self.number}]{identified}"
 
     def get(
         self,
@@ -57,8 +66,7 @@ class _Entry(NamedTuple):
         value = default if self.values.get(key) is None else self.values[key]
         if not is_type(value) or not is_valid(value):
             found = f"is {value!r:.80}" if key in self.values else "is missing"
-            where = f"{self.section}[{self.number}]" + (f" (id {self.values['id']!r})" if "id" in self.values else "")
-            raise DataError(f"{self.file}, {where}: '{key}' {found}, and must be {wanted}. Fix or remove the entry.")
+            raise DataError(f"{self.where}: '{key}' {found}, and must be {wanted}. Fix or remove the entry.")
         return value
 
 
@@ -71,14 +79,33 @@ def read(file: str) -> Annotations:
         categories=dict(zip(arrays.pop("category_ids").tolist(), texts["categories"], strict=True)),
         names=texts["names"],
         are_urls=bool(arrays.pop("are_urls")),
+        has_masks=bool(arrays.pop("has_masks", False)),
         image_ids=arrays.pop("image_ids") if "image_ids" in arrays else np.array(texts["image_ids"], object),
         table=BoxTable(spans=spans_of(arrays.pop("counts")), sizes=arrays.pop("sizes"), per_box=arrays),
         faults={field: texts[field][0] for field in ("boxes", "keypoints") if field in texts},
     )
 
 
-def _parse(file: str) -> Parsed:
-    document = _load_json(file)
+def with_masks(file: str, table: BoxTable, missing: box_masks.MissingMasks) -> BoxTable:
+    """The table that `read` gave, with `boxes_mask`. Masks have a cache entry of their own, as most runs need none."""
+    folder, _, name = file.rpartition("/")
+    parse = functools.partial(_parse_masks, file, missing)
+    arrays, texts, _ = annotation_cache.cached(f"coco masks {missing}", folder, [name], parse)
+    if INSTANCE_MASKS in texts:
+        raise DataError(texts[INSTANCE_MASKS][0])
+    if not np.array_equal(arrays.get("boxes", ()), table.per_box["boxes"]):
+        raise DataError(f"{file} has changed since this pipeline opened it. To use it as it is, load a new pipeline.")
+    per_box = {**table.per_box, INSTANCE_MASKS: arrays[INSTANCE_MASKS]}
+    return table._replace(per_box=per_box, mask_text=box_masks.pop_text(arrays))
+
+
+def _parse_masks(file: str, missing: box_masks.MissingMasks) -> Parsed:
+    arrays, texts, _ = _parse(file, missing)
+    return Parsed(arrays, {name: text for name, text in texts.items() if name == INSTANCE_MASKS})
+
+
+def _parse(file: str, masks: box_masks.MissingMasks | None = None) -> Parsed:
+    document = _load_json(file, _encoded_mask if masks else bool)
     categories: dict[int, str] = {}
     for entry in _entries(file, document, "categories") if "categories" in document else ():
         number = entry.get("id", _is_integer, "an integer that no other has", is_valid=lambda x: x not in categories)
@@ -115,6 +142,13 @@ def _parse(file: str) -> Parsed:
         texts["keypoints"] = [str(error)]
     order = np.argsort(image_indices, kind="stable")
     arrays |= {name: rows[order] for name, rows in per_box.items()}
+    arrays["has_masks"] = np.array(any(entry.values.get("segmentation") for entry in entries))
+    if masks:
+        try:
+            encoded = _masks(entries, per_box["boxes"], masks)
+        except DataError as error:
+            return Parsed({}, {INSTANCE_MASKS: [str(error)]})
+        arrays |= box_masks.as_arrays([encoded[number] for number in order.tolist()])
     arrays["counts"] = np.bincount(image_indices, minlength=len(ids))
     return Parsed(arrays, texts, remarks + _unread_keys(file, entries))
 
@@ -178,6 +212,33 @@ def _keypoints(entries: Sequence[_Entry]) -> dict[str, np.ndarray]:
     return {"keypoints": points.reshape(len(entries), -1, 3)}
 
 
+def _encoded_mask(segmentation: object) -> bytes | str:
+    """The encoded mask, or else what is wrong with it. The entry's place is not known yet."""
+    try:
+        return coco_masks.encode(segmentation)
+    except ValueError as error:
+        return f"'segmentation' is {reprlib.repr(segmentation):.80}, and {error}. Fix or remove the entry."
+
+
+def _masks(entries: Sequence[_Entry], boxes: np.ndarray, missing: box_masks.MissingMasks) -> list[bytes]:
+    """Each entry's encoded mask, which `_encoded_mask` has left in it."""
+    masks = []
+    for entry in entries:
+        if isinstance(mask := entry.values.get("segmentation"), str):
+            raise DataError(f"{entry.where}: {mask}")
+        masks.append(mask if isinstance(mask, bytes) else b"")
+    lacking = [number for number, mask in enumerate(masks) if not mask]
+    if lacking and missing == "error":
+        raise DataError(
+            f"{entries[lacking[0]].where}: 'boxes_mask' is asked for, and 'segmentation' has no RLE and no polygon of "
+            f"3 points (entries like this: {len(lacking):,} of {len(entries):,}). {box_masks.remedy('coco')}"
+        )
+    for number in lacking:
+        corners = boxes[number].clip(-instance_masks.MAX_COORDINATE, instance_masks.MAX_COORDINATE)
+        masks[number] = instance_masks.encode_box(corners.tolist())
+    return masks
+
+
 def _repeated_images(file: str, names: Sequence[str]) -> list[Notice]:
     if not (repeated := [name for name, count in collections.Counter(names).items() if count > 1]):
         return []
@@ -195,15 +256,17 @@ def _unread_keys(file: str, entries: Sequence[_Entry]) -> list[Notice]:
     return [Notice("unused", file, f"These keys of its annotations are not read: {unread}.")] if unread else []
 
 
-def _load_json(file: str) -> dict[str, object]:
-    def without_segmentation(entry: dict[str, object]) -> dict[str, object]:
-        if entry.pop("segmentation", None):  # most of the file, and so of the memory
-            entry["segmentation"] = None
+def _load_json(file: str, shrink: Callable[[object], object]) -> dict[str, object]:
+    """The document, with `shrink` of each segmentation in its place. They are most of the file, and of the memory."""
+
+    def shrunk(entry: dict[str, object]) -> dict[str, object]:
+        if segmentation := entry.pop("segmentation", None):
+            entry["segmentation"] = shrink(segmentation)
         return entry
 
     try:
         with filesystem.open_file(file) as opened:
-            document = json.loads(opened.read(), object_hook=without_segmentation)
+            document = json.loads(opened.read(), object_hook=shrunk)
     except (ValueError, RecursionError, tf.errors.OpError) as error:
         raise DataError(f"Cannot read {file} as JSON: {error}. Fix it, or export it again as UTF-8.") from None
     if not isinstance(document, dict):

@@ -1,4 +1,4 @@
-"""`yolo:`, for boxes and keypoints in Ultralytics' layout."""
+"""`yolo:`, for boxes, instance masks and keypoints in Ultralytics' layout."""
 
 import contextlib
 import functools
@@ -12,7 +12,9 @@ import numpy as np
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.fields import INSTANCE_MASKS
 from ginfeed.registry.sources.files import box_files, listing, yolo_layout, yolo_yaml
+from ginfeed.registry.sources.files.box_masks import MissingMasks
 from ginfeed.registry.sources.files.box_split import BoxSplit, BoxTable
 from ginfeed.registry.sources.files.file_sizes import FileSizes
 from ginfeed.registry.sources.files.file_split import PackedPaths
@@ -22,23 +24,26 @@ from ginfeed.registry.steps.source import Source
 @source(
     "yolo", recognizes=lambda path: path.lower().endswith(yolo_layout.EXTENSIONS) or yolo_layout.is_yolo_folder(path)
 )
-def yolo(location: str) -> Source:
-    """Images with boxes and keypoints in YOLO's text files, as Ultralytics reads them.
+def yolo(location: str, *, missing_masks: MissingMasks = "error") -> Source:
+    """Images with boxes, instance masks and keypoints in YOLO's text files, as Ultralytics reads them.
 
-    A polygon gives the box around it, and an image with no label file has no boxes. Nothing is downloaded.
+    A polygon gives the box around it, and on request `boxes_mask`. An image with no label file has no boxes. Nothing is
+    downloaded.
 
     Args:
         location: A data.yaml, or the folder that holds it.
+        missing_masks: What a line with only a box gives for `boxes_mask`: an 'error', or a mask that fills the 'box'.
     """
-    return _YoloSource(yolo_yaml.read(yolo_layout.yaml_file(location)))
+    return _YoloSource(yolo_yaml.read(yolo_layout.yaml_file(location)), missing_masks)
 
 
 class _YoloSource(Source):
-    def __init__(self, data: yolo_yaml.DataYaml) -> None:
+    def __init__(self, data: yolo_yaml.DataYaml, missing_masks: MissingMasks) -> None:
+        self._missing_masks = missing_masks
         self._data, self._root = data, yolo_layout.root_of(data)
         self._splits = [split for split, paths in data.splits.items() if yolo_layout.is_there(self._root, paths)]
         self._listed: dict[str, yolo_layout.Files] = {}
-        self._tables: dict[str, BoxTable] = {}
+        self._tables: dict[tuple[str, bool], BoxTable] = {}
         self._sizes = FileSizes()
         for split in (split for split in data.splits if split not in self._splits):
             text, remedy = yolo_layout.not_found(self._root, split, data.splits[split][0])
@@ -67,13 +72,16 @@ class _YoloSource(Source):
             notices.unused(file, "Its keypoints are not read.", remedy)
         if "boxes" in fields:
             self._report_pairs(split)
-        return self._split(split, fields).held_to(self._sizes)
+        return self._split(split, fields, with_masks=INSTANCE_MASKS in fields).held_to(self._sizes)
 
     def identity(self) -> str:
+        return self.identity_with(())
+
+    def identity_with(self, fields: Sequence[str]) -> str:
         parts = []
         for split in sorted(self._splits):
             try:
-                opened = self._split(split, None)
+                opened = self._split(split, None, with_masks=INSTANCE_MASKS in fields)
             except DataError:  # a split that cannot be read says so when it is opened
                 continue
             names = hashlib.sha256(listing.path_hashes(self._files(split).images)).hexdigest()
@@ -85,13 +93,18 @@ class _YoloSource(Source):
             self._listed[split] = yolo_layout.files_of(self._data, self._root, split)
         return self._listed[split]
 
-    def _split(self, split: str, fields: Sequence[str] | None) -> BoxSplit:
+    def _split(self, split: str, fields: Sequence[str] | None, *, with_masks: bool) -> BoxSplit:
         data, (root, images, labels, _) = self._data, self._files(split)
-        if split not in self._tables:
-            self._tables[split] = box_files.read_boxes(
-                root, labels, data.class_names, names_from=data.file, keypoint_shape=data.keypoint_shape
+        if (key := (split, with_masks)) not in self._tables:
+            self._tables[key] = box_files.read_boxes(
+                root,
+                labels,
+                data.class_names,
+                names_from=data.file,
+                keypoint_shape=data.keypoint_shape,
+                masks=self._missing_masks if with_masks else None,
             )
-        return BoxSplit(root, PackedPaths([images]), {"image": np.arange(len(images))}, {}, self._tables[split], fields)
+        return BoxSplit(root, PackedPaths([images]), {"image": np.arange(len(images))}, {}, self._tables[key], fields)
 
     def _report_pairs(self, split: str) -> None:
         """Shows one pair of files, and tells of those with no partner. Both kinds at once suggest wrong names.

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ginfeed.registry.codecs import instance_masks
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.notices import Notice
 from ginfeed.registry.geometry.annotations import VISIBLE
 from ginfeed.registry.sources import filesystem
-from ginfeed.registry.sources.files import annotation_text
+from ginfeed.registry.sources.files import annotation_text, box_masks
 from ginfeed.registry.sources.files.annotation_cache import Parsed
 
 MAX_CLASSES = 100_000
@@ -22,10 +23,15 @@ _POSE_HINT = "If it holds keypoints, read it with yolo: and a data.yaml that has
 KeypointShape = tuple[int, int]  # the number of keypoints, and 2 or 3 values for each
 
 
-def parse(root: str, paths: Sequence[str], keypoint_shape: KeypointShape | None) -> Parsed:
-    """The arrays `counts`, with each file's number of boxes, `boxes`, `boxes_label` and, for poses, `keypoints`."""
+def parse(
+    root: str, paths: Sequence[str], keypoint_shape: KeypointShape | None, masks: box_masks.MissingMasks | None
+) -> Parsed:
+    """The arrays `counts`, with each file's number of boxes, `boxes`, `boxes_label` and, for poses, `keypoints`.
+
+    If `masks` is set, it adds those of `box_masks.as_arrays`.
+    """
     counts, labels, boxes, points = [], [], array.array("f"), array.array("f")
-    with_polygons, with_repeats = [], []
+    encoded, with_polygons, with_repeats = [], [], []
     for path in (filesystem.join(root, path) for path in paths):
         rows = [(number, line) for number, line in enumerate(annotation_text.read_lines(path), 1) if line]
         for number, line in rows:
@@ -34,7 +40,9 @@ def parse(root: str, paths: Sequence[str], keypoint_shape: KeypointShape | None)
                 if keypoint_shape:
                     points.extend(_keypoints(values, keypoint_shape))
                     values = values[:4]
-                boxes.extend(_corners(values))
+                boxes.extend(corners := _corners(values))
+                if masks:
+                    encoded.append(_mask(values, corners, masks))
             except DataError as error:
                 raise DataError(f"{path}, line {number}, {reprlib.repr(line)}: {error}") from None
             labels.append(label)
@@ -50,8 +58,10 @@ def parse(root: str, paths: Sequence[str], keypoint_shape: KeypointShape | None)
     }
     if keypoint_shape:
         arrays["keypoints"] = np.array(points, np.float32).reshape(-1, keypoint_shape[0], 3)
+    if masks:
+        arrays |= box_masks.as_arrays(encoded)
     told = []
-    if with_polygons:
+    if with_polygons and not masks:
         text = f"Each polygon is read as the upright box around it, here and elsewhere ({len(with_polygons):,} in all)."
         told.append(Notice("understood", with_polygons[0], text))
     if with_repeats:
@@ -89,6 +99,14 @@ def _corners(values: list[float]) -> list[float]:
     if width < 0 or height < 0:
         raise DataError("its width or height is negative. Fix or remove it.")
     return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+
+
+def _mask(values: list[float], corners: list[float], missing: box_masks.MissingMasks) -> bytes:
+    if len(values) > 4:
+        return instance_masks.encode_polygons([values], in_fractions=True)
+    if missing == "box":
+        return instance_masks.encode_box(corners, in_fractions=True)
+    raise DataError(f"'boxes_mask' is asked for, and lines like this have no polygon. {box_masks.remedy('yolo')}")
 
 
 def _keypoints(values: list[float], shape: KeypointShape) -> list[float]:
