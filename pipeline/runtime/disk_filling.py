@@ -46,6 +46,7 @@ class Filler:
     def __init__(self, config: Config, selection: Selection) -> None:
         self._selection, self._budget = selection, config.cache_gb * 1e9
         self._cache = reading.disk_cache_of(config)
+        self._conversion_lines = reading.conversion_lines(config)
         self._folder = Path(self._cache.folder)
         self._fetch = reading.of_stream(config, selection.split).fetch
         with tf.init_scope(), tf.device("CPU"):
@@ -61,6 +62,12 @@ class Filler:
 
     def fill(self, from_start: bool = False) -> None:
         """Only warns if it has to stop, as the stream can do without. `from_start` ignores the progress file."""
+        if self._conversion_lines:
+            _log.warning(
+                "CACHE = 'disk' holds only plain 8-bit RGB, so with %s the images of '%s' are decoded each time. Bind "
+                "CACHE = True to keep them in memory, or CACHE = False.",
+                *(" and ".join(self._conversion_lines), self._selection.name),
+            )
         if not self._images.structured_outputs:
             return  # the pixels are raw or in memory already
         name, count = self._selection.name, len(self._selection)

@@ -10,6 +10,7 @@ from ginfeed.compiler.step_runner import Reading
 from ginfeed.config.settings import Config, decodes_files_first
 from ginfeed.data.selection import Selection
 from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.sources.records.raw_records import StoredImage
 from ginfeed.registry.sources.records.record_split import RawSplit
 from ginfeed.registry.steps.source import Split
@@ -35,9 +36,11 @@ def reader(plan: Plan, selection: Selection) -> Read:
 def of_stream(config: Config, split: Split) -> Reading:
     """Where only `decode.image` would see an image's bytes, the fetch may give it a quicker way to the pixels."""
     decoders = config.steps["decode"]
-    if config.cache is True or not decodes_files_first(decoders):
+    if config.cache is True or not decodes_files_first(decoders) or conversion_lines(config):
         return Reading(split.fetch, decoders)
-    fetch = split.fetch_lazily if isinstance(split, RawSplit) else split.fetch
+    # A raw image that FIELD_KINDS calls something else is needed as bytes.
+    is_redeclared = any(kind_by_name(name) == "image" != kind for name, kind in config.field_kinds.items())
+    fetch = split.fetch_lazily if isinstance(split, RawSplit) and not is_redeclared else split.fetch
     if not config.cache:
         return Reading(fetch, decoders)
     cache = disk_cache_of(config)
@@ -49,10 +52,18 @@ def of_stream(config: Config, split: Split) -> Reading:
 
     def fetch_through_cache(row: Example) -> Example:
         example = dict(fetch(row))
-        images = [name for name in example if split.kinds.get(name, kind_by_name(name)) == "image"]
+        kinds = {**split.kinds, **config.field_kinds}
+        images = [name for name in example if kinds.get(name, kind_by_name(name)) == "image"]
         return example | {name: through_cache(example[name]) for name in images}
 
     return Reading(fetch_through_cache, decoders)
+
+
+def conversion_lines(config: Config) -> list[str]:
+    """The bindings by which `decode.image` gives other than plain uint8 RGB, all that the quicker ways hold."""
+    bound = config.steps["decode"][0].arguments
+    changed = [name for name, default in Conversion()._asdict().items() if bound.get(name, default) != default]
+    return [f"decode.image.{name} = {bound[name]!r}" for name in changed]
 
 
 def disk_cache_of(config: Config) -> DiskCache:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import tensorflow as tf
 
+from ginfeed.registry.augmenters.color_checks import require_8_bits
 from ginfeed.registry.augmenters.views import ViewCount
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
@@ -40,6 +41,7 @@ def augmix(
         alpha: Above 0. The copies' weights are drawn from Dirichlet(alpha), and their total weight against the clean
             image from Beta(alpha, alpha).
     """
+    require_8_bits(ctx)
     names, clean = ctx.fields(example, "image"), ctx.map_images(example, color_uint8.to_uint8)
     if annotations := [name for name in ctx.fields(example, *SPATIAL) if name not in names]:
         probe = op(clean, ctx)

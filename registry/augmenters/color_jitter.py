@@ -6,6 +6,7 @@ from typing import Literal
 
 import tensorflow as tf
 
+from ginfeed.registry.augmenters.color_checks import require_rgb
 from ginfeed.registry.augmenters.colors import apply_uint8
 from ginfeed.registry.augmenters.combinators import random_permutation
 from ginfeed.registry.core.catalog import augmenter
@@ -55,6 +56,7 @@ def color_jitter(
         rule: 'model_garden' makes the changes in the order above, and pivots contrast on each channel's mean.
             'torchvision' makes them in random order, as Pillow defines them.
     """
+    require_rgb(example, ctx)
     factors = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
     usual = at_least(0.0, 1 - strength), 1 + strength
     amounts = [drawn(ctx, name, usual if factor is None else factor) for name, factor in factors.items()]
@@ -107,6 +109,7 @@ def jitter_saturation(example: Example, ctx: Context, *, strength: NonNegative =
     Args:
         strength: At least 0. The factor is drawn uniformly within `0.8 * strength` of 1, and is never below 0.
     """
+    require_rgb(example, ctx)
     return _apply_clipped(example, ctx, color_float.saturation, _draw_factor(ctx, 0.8 * strength))
 
 
@@ -119,6 +122,7 @@ def jitter_hue(example: Example, ctx: Context, *, strength: NonNegative = 1.0) -
     Args:
         strength: At least 0. The shift is drawn uniformly, up to `0.2 * strength` of the colour wheel either way.
     """
+    require_rgb(example, ctx)
     return _apply_clipped(example, ctx, color_float.hue, ctx.uniform("turns", -0.2 * strength, 0.2 * strength))
 
 
@@ -148,6 +152,7 @@ def inception_color(
         ordering: The order of the changes, by their initials: 0 is BSHC, 1 SBCH, 2 CHBS and 3 HSCB; None draws one. In
             fast mode, None and 0 are BS, and the rest are SB.
     """
+    require_rgb(example, ctx)
     adjustments: dict[str, tuple[Callable[..., tf.Tensor], float | tf.Tensor]] = {
         "brightness": (color_float.add, drawn(ctx, "brightness", brightness)),
         "saturation": (color_float.saturation, drawn(ctx, "saturation", saturation)),

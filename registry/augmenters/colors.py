@@ -1,6 +1,7 @@
 """The colour ops of Pillow's ImageOps and ImageEnhance, which AutoAugment uses, each as a step of its own.
 
-They clip to 0..255, drop any fraction, and give uint8. They always apply: for a probability, wrap one in `maybe`.
+They clip to 0..255, drop any fraction, and give uint8. On images of more than 8 bits, brightness, contrast and
+grayscale keep the fraction, and the others are refused. They always apply: for a probability, wrap one in `maybe`.
 """
 
 from collections.abc import Callable
@@ -8,10 +9,11 @@ from typing import Annotated
 
 import tensorflow as tf
 
+from ginfeed.registry.augmenters.color_checks import require_8_bits, require_rgb
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Between, ColorRule, Factor, drawn
-from ginfeed.registry.kernels import color_float, color_pillow, color_uint8
+from ginfeed.registry.kernels import bands, color_float, color_pillow, color_uint8
 from ginfeed.registry.steps.context import Context
 
 Threshold = Annotated[int, Between(0, 256)]
@@ -26,6 +28,7 @@ def apply_uint8(
     example: Example, ctx: Context, kernel: Callable[..., tf.Tensor], *arguments: float | tf.Tensor
 ) -> Example:
     """Applies a kernel of `kernels/color_uint8.py` to every image, after clipping and truncating it to uint8."""
+    require_8_bits(ctx)
     return ctx.map_images(example, lambda image: kernel(color_uint8.to_uint8(image), *arguments))
 
 
@@ -44,6 +47,7 @@ def equalize(example: Example, ctx: Context) -> Example:
 
     Each channel is equalised separately. Gives uint8.
     """
+    require_rgb(example, ctx)
     return apply_uint8(example, ctx, color_uint8.equalize)
 
 
@@ -60,12 +64,13 @@ def invert(example: Example, ctx: Context) -> Example:
 def grayscale(example: Example, ctx: Context, *, rule: ColorRule = "model_garden") -> Example:
     """Converts to greyscale in three equal channels, like torchvision's `Grayscale(3)`.
 
-    Pixels in 0..255 become uint8, and pixels in 0..1 stay unrounded.
+    Pixels in 0..255 become uint8. Those in 0..1, or of more than 8 bits, stay unrounded.
 
     Args:
         rule: Whose rounding of the grey level to reproduce: 'model_garden' or 'pillow'.
     """
-    if ctx.pixel_range == "0..1":
+    require_rgb(example, ctx)
+    if ctx.pixel_range == "0..1" or ctx.is_deep:
         return ctx.map_images(example, color_float.grayscale)
     return apply_uint8(example, ctx, kernel_of("grayscale", rule))
 
@@ -119,6 +124,7 @@ def color(example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9), rule: 
         factor: 0 gives grey, 1 no change, and more than 1 stronger colours. A pair is a range to draw from.
         rule: Whose rounding of the grey level to reproduce: 'model_garden' or 'pillow'.
     """
+    require_rgb(example, ctx)
     return apply_uint8(example, ctx, kernel_of("color", rule), drawn(ctx, "factor", factor))
 
 
@@ -126,12 +132,15 @@ def color(example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9), rule: 
 def brightness(example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9)) -> Example:
     """Changes the brightness, like Pillow's `ImageEnhance.Brightness` and torchvision's `adjust_brightness`.
 
-    Gives uint8.
+    Gives uint8 or, for images of more than 8 bits, float32 that is clipped to 0..255.
 
     Args:
         factor: Multiplies the pixels: 0 gives black and 1 no change. A pair is a range to draw from.
     """
-    return apply_uint8(example, ctx, color_uint8.brightness, drawn(ctx, "factor", factor))
+    amount = drawn(ctx, "factor", factor)
+    if ctx.is_deep:
+        return ctx.map_images(example, lambda image: tf.clip_by_value(tf.cast(image, tf.float32) * amount, 0, 255))
+    return apply_uint8(example, ctx, color_uint8.brightness, amount)
 
 
 @augmenter("contrast")
@@ -140,13 +149,24 @@ def contrast(
 ) -> Example:
     """Changes the contrast, like Pillow's `ImageEnhance.Contrast` and torchvision's `adjust_contrast`.
 
-    Gives uint8.
+    Gives uint8 or, for images of more than 8 bits, float32 that is clipped to 0..255.
 
     Args:
         factor: 0 gives the mean, 1 no change, and more than 1 more contrast. A pair is a range to draw from.
-        rule: 'model_garden' pivots on each channel's own mean, and 'pillow' on the mean grey level.
+        rule: 'model_garden' pivots on each channel's own mean, and 'pillow' on the mean grey level or, without RGB, on
+            the mean of all channels.
     """
-    return apply_uint8(example, ctx, kernel_of("contrast", rule), drawn(ctx, "factor", factor))
+    amount = drawn(ctx, "factor", factor)
+
+    def unrounded(image: tf.Tensor) -> tf.Tensor:
+        mean = color_uint8.channel_means(values := tf.cast(image, tf.float32))
+        if rule == "pillow":
+            mean = bands.luma(mean) if image.shape[2] == 3 else tf.reduce_mean(mean)
+        return tf.clip_by_value(mean + amount * (values - mean), 0, 255)
+
+    if ctx.is_deep:
+        return ctx.map_images(example, unrounded)
+    return apply_uint8(example, ctx, kernel_of("contrast", rule), amount)
 
 
 @augmenter("sharpness")
@@ -161,4 +181,5 @@ def sharpness(
         factor: 0 gives a 3 by 3 blur, 1 no change, and more than 1 a sharper image. A pair is a range to draw from.
         rule: Whose rounding of the blur to reproduce: 'model_garden' or 'pillow'.
     """
+    require_rgb(example, ctx)
     return apply_uint8(example, ctx, kernel_of("sharpness", rule), drawn(ctx, "factor", factor))

@@ -3,8 +3,10 @@
 import math
 from typing import Annotated, Literal
 
+import numpy as np
 import tensorflow as tf
 
+from ginfeed.registry.augmenters.color_checks import require_one_a_channel
 from ginfeed.registry.augmenters.colors import apply_uint8
 from ginfeed.registry.augmenters.normalization import IMAGENET_MEAN, IMAGENET_STD
 from ginfeed.registry.core.catalog import augmenter
@@ -30,7 +32,7 @@ def random_erasing(
     min_count: _SmallCount = 1,
     max_count: Annotated[_SmallCount, DECIDES_A_SHAPE] = 1,
     attempts: Annotated[_SmallCount, DECIDES_A_SHAPE] = 10,
-    fill: Literal["noise"] | Finite | tuple[Finite, Finite, Finite] = "noise",
+    fill: Literal["noise"] | Finite | tuple[Finite, ...] = "noise",
     rule: Literal["model_garden", "timm"] = "model_garden",
 ) -> Example:
     """Random erasing: fills random rectangles with noise or a constant, like torchvision's `RandomErasing`.
@@ -47,11 +49,13 @@ def random_erasing(
         max_count: The most rectangles, from 1 to 100.
         attempts: The number of tries for each rectangle, from 1 to 100. If none fits in the image, it is left out.
         fill: A value on the pixels' current scale, one for each channel, or 'noise'. On normalised pixels the noise is
-            standard normal. On others it gets ImageNet's mean and standard deviation, and is clipped.
+            standard normal. On others it gets ImageNet's mean and standard deviation, averaged if the image is not
+            RGB, and is clipped.
         rule: 'model_garden' rounds sides to even numbers. 'timm', which is torchvision's too, rounds them to whole
             ones, and divides each area by the number of rectangles.
     """
     require_ordered(ctx, min_area="max_area", min_aspect="max_aspect", min_count="max_count")
+    require_one_a_channel(example, ctx, "augment.random_erasing.fill = 0", fill=fill)
     size = ctx.size(example)
     height, width = (tf.cast(side, tf.float32) for side in size)
 
@@ -76,7 +80,8 @@ def random_erasing(
             return tf.where(inside, tf.convert_to_tensor(fill, tf.float32), tf.cast(image, tf.float32))
         noise = ctx.normal("noise", shape=[*size, image.shape[2]])
         if ctx.pixel_range != "normalized":
-            noise = tf.clip_by_value(noise * IMAGENET_STD + IMAGENET_MEAN, 0, 1)
+            mean, std = (x if image.shape[2] == 3 else float(np.mean(x)) for x in (IMAGENET_MEAN, IMAGENET_STD))
+            noise = tf.clip_by_value(noise * std + mean, 0, 1)
         return tf.where(inside, noise * 255 if ctx.pixel_range == "0..255" else noise, tf.cast(image, tf.float32))
 
     def erased() -> Example:

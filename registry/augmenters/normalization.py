@@ -3,6 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.registry.augmenters.color_checks import require_one_a_channel
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Fraction, Probability
@@ -22,17 +23,19 @@ def normalize(
     example: Example,
     ctx: Context,
     *,
-    mean: Probability | tuple[Probability, Probability, Probability] = IMAGENET_MEAN,
-    std: Fraction | tuple[Fraction, Fraction, Fraction] = IMAGENET_STD,
+    mean: Probability | tuple[Probability, ...] = IMAGENET_MEAN,
+    std: Fraction | tuple[Fraction, ...] = IMAGENET_STD,
 ) -> Example:
     """Normalises each channel to (value - mean) / std, like torchvision's `Normalize`.
 
     It also takes pixels in 0..255, so it needs no `rescale` before it. The defaults are ImageNet's statistics.
 
     Args:
-        mean: One number, or one each for red, green and blue. Always on the 0..1 scale.
+        mean: One number, or one for each channel. Always on the 0..1 scale.
         std: The standard deviation, above 0: one number, or one for each channel. Always on the 0..1 scale.
     """
+    remedy = "augment.normalize.mean = 0.5 and augment.normalize.std = 0.25"
+    require_one_a_channel(example, ctx, remedy, mean=mean, std=std)
     max_value = 255 if ctx.pixel_range == "0..255" else 1
     multiply = tf.multiply if any(map(tf.is_tensor, tf.nest.flatten([mean, std]))) else np.multiply
     return ctx.rescale(example, multiply(mean, max_value), 1 / multiply(std, max_value))

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import tensorflow as tf
 
+from ginfeed.registry.augmenters.color_checks import require_8_bits, require_rgb
 from ginfeed.registry.augmenters.colors import kernel_of
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import Example
@@ -27,6 +28,7 @@ Ranges = Mapping[OpName, tuple[Finite, Finite]]  # an op's argument at magnitude
 
 _AFFINE_OPS: tuple[OpName, ...] = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 _FACTOR_OPS = ("color", "contrast", "brightness", "sharpness")
+_RGB_OPS = ("equalize", "color", "sharpness")
 _WHOLE_OPS = {"posterize": Between(0, 8), "solarize": Between(0, 256), "solarize_add": Between(-255, 255)}
 _PUBLISHED_SIDE = 224
 
@@ -105,6 +107,10 @@ class Pool:
 
     def apply(self, example: Example, ctx: Context, choice: tf.Tensor, magnitude: float | tf.Tensor) -> Example:
         """Applies `ops[choice]` to an example whose images are uint8."""
+        require_8_bits(ctx)
+        for op in (op for op in _RGB_OPS if op in self.ops):
+            remedy = f"Use @augment.randaugment() with augment.randaugment.exclude = {list(_RGB_OPS)}."
+            require_rgb(example, ctx, f"its op '{op}'", remedy)
         ctx.note("applied", choice, self.ops)
         # Affine ops share one branch: their kernel is the slowest to compile.
         kinds: list[Op | Literal["affine"]] = ["affine" if op in _AFFINE_OPS else op for op in self.ops]

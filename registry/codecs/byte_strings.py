@@ -26,6 +26,11 @@ def ends_with(data: tf.Tensor, suffix: bytes) -> tf.Tensor:
     return part(data, tf.maximum(length_of(data) - len(suffix), 0)) == suffix
 
 
+def before(data: tf.Tensor, marker: bytes) -> tf.Tensor:
+    """The bytes before the first `marker`, or all if it is absent."""
+    return _split(data, marker)[0]
+
+
 def after(data: tf.Tensor, marker: bytes) -> tf.Tensor:
     """The bytes after the first `marker`, or none if it is absent."""
     pieces = _split(data, marker)

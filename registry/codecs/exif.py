@@ -1,5 +1,6 @@
 """An image's orientation: reading it from EXIF or XMP as Pillow does, and applying it, in graph."""
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.codecs.byte_strings import first_bytes, length_of, part
@@ -48,6 +49,12 @@ def upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     flips = [[each in _FLIPS_ROWS, each in _FLIPS_COLUMNS, False] for each in range(9)]
     pixels = tf.transpose(pixels, tf.where(orientation >= _FIRST_TRANSPOSED, [1, 0, 2], [0, 1, 2]))
     return tf.raw_ops.Reverse(tensor=pixels, dims=tf.gather(flips, orientation))
+
+
+def upright_array(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """`upright`, in NumPy. An unknown orientation changes nothing."""
+    pixels = pixels.swapaxes(0, 1) if _FIRST_TRANSPOSED <= orientation <= 8 else pixels
+    return pixels[:: -1 if orientation in _FLIPS_ROWS else 1, :: -1 if orientation in _FLIPS_COLUMNS else 1]
 
 
 def turns(orientation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

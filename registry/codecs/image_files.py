@@ -1,4 +1,4 @@
-"""Decodes image files to RGB, telling the format by content. JPEG and PNG stay in graph; Pillow takes the rest."""
+"""Decodes image files to RGB, telling the format by content. JPEG and PNG stay in graph; Python takes the rest."""
 
 import contextlib
 import functools
@@ -8,11 +8,10 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
 
-from ginfeed.registry.codecs import exif, pillow_calls, pillow_files, raw_pixels
+from ginfeed.registry.codecs import exif, pillow_calls, pillow_files, python_files, raw_pixels
 from ginfeed.registry.codecs.byte_strings import after, contains, ends_with, first_bytes, length_of, part
 from ginfeed.registry.codecs.pillow_files import MAX_PIXELS, TOO_LARGE
 from ginfeed.registry.core import cluster
-from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.tensor_types import IntLike
 from ginfeed.registry.kernels.resample import Patch
 
@@ -21,9 +20,9 @@ Window: TypeAlias = tuple[IntLike, IntLike, IntLike, IntLike]  # top, left, heig
 Result = TypeVar("Result")
 
 _TRUNCATED = "the file is truncated."
-_DCT_METHODS = {"accurate": "INTEGER_ACCURATE", "fast": "INTEGER_FAST"}
-_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
-_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
+DCT_METHODS = {"accurate": "INTEGER_ACCURATE", "fast": "INTEGER_FAST"}
+JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"
 _JPEG_APP1, _JPEG_SCAN = b"\xff\xe1", b"\xff\xda"  # EXIF and XMP are both APP1 segments
 _JPEG_SEGMENT_MARKERS = [bytes([0xFF, kind]) for kind in (*range(0xC0, 0xD0), *range(0xDB, 0xFF))]
 _JPEG_XMP_START = b"http://ns.adobe.com/xap/1.0/\0"
@@ -45,15 +44,15 @@ class Opened(NamedTuple):
     size: tf.Tensor  # int32 [2]: height and width of the image as `read` gives it
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     """What a file's header says about how to decode it."""
 
-    method: IntLike  # _BY_WINDOW, _WHOLE or _BY_PILLOW
+    method: IntLike  # _BY_WINDOW, _WHOLE or BY_PYTHON
     size: tf.Tensor  # zeros unless it is a JPEG
     orientation: IntLike  # 1 if it is upright, ignored, or left to Pillow
 
 
-_BY_WINDOW, _WHOLE, _BY_PILLOW = range(3)
+_BY_WINDOW, _WHOLE, BY_PYTHON = range(3)
 
 
 def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
@@ -62,14 +61,14 @@ def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
     It fails, saying why, if the file is empty, truncated, too large or not an image.
     """
     # Every op here runs for every example, so the usual JPEG gets a fast path.
-    is_simple = _starts_and_ends_with(data, _JPEG_START, _JPEG_END)
+    is_simple = _starts_and_ends_with(data, JPEG_START, _JPEG_END)
     if apply_exif:
         is_simple &= ~_may_have_exif(data)
     shape = tf.cond(is_simple, lambda: tf.io.extract_jpeg_shape(data), lambda: tf.constant([0, 0, 4]))
     return tf.cond(
         tf.reduce_all(shape < (_SAFE_SIDE, _SAFE_SIDE, 4)),
         lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), shape[:2]),
-        lambda: _not_inlined(_open_raw_or_other, dct, apply_exif)(data),
+        lambda: not_inlined(_open_raw_or_other, dct, apply_exif)(data),
     )
 
 
@@ -83,14 +82,14 @@ def read(opened: Opened, window: Window | None, *, dct: Dct) -> Patch:
     def decode_window() -> Patch:
         first, end = tf.maximum(left - _MARGIN, 0), tf.minimum(left + width + _MARGIN, opened.size[1])
         wider = [top, first, height, end - first]
-        return Patch(tf.io.decode_and_crop_jpeg(opened.jpeg, wider, 3, dct_method=_DCT_METHODS[dct]), top, first)
+        return Patch(tf.io.decode_and_crop_jpeg(opened.jpeg, wider, 3, dct_method=DCT_METHODS[dct]), top, first)
 
     return tf.cond(is_decoded, lambda: Patch(opened.pixels, 0, 0), decode_window)
 
 
 def orientation(data: tf.Tensor) -> tf.Tensor:
     """The EXIF orientation, 1 to 8, that `open_image` applies to a file."""
-    return _not_inlined(_orientation)(data)
+    return not_inlined(_orientation)(data)
 
 
 def _orientation(data: tf.Tensor) -> tf.Tensor:
@@ -98,8 +97,8 @@ def _orientation(data: tf.Tensor) -> tf.Tensor:
         return part(data, 0, len(start)) == start
 
     cases = [
-        (starts_with(_JPEG_START), lambda: _jpeg_header(data, True).orientation),
-        (starts_with(_PNG_START), lambda: _png_header(data, True).orientation),
+        (starts_with(JPEG_START), lambda: jpeg_header(data, True).orientation),
+        (starts_with(PNG_START), lambda: png_header(data, True).orientation),
         (starts_with(raw_pixels.START) | (data == b""), lambda: 1),
     ]
     return tf.reshape(tf.case(cases, lambda: _orientation_by_pillow(data)), [])
@@ -107,17 +106,6 @@ def _orientation(data: tf.Tensor) -> tf.Tensor:
 
 def _orientation_by_pillow(data: tf.Tensor) -> tf.Tensor:
     return tf.reshape(pillow_calls.call(pillow_files.orientation, [data], [tf.int32])[0], [])
-
-
-def to_rgb(pixels: tf.Tensor) -> tf.Tensor:
-    """Converts grey or RGB pixels to [H, W, 3], dropping alpha."""
-    if pixels.shape.rank == 2:
-        pixels = pixels[:, :, None]
-    if pixels.shape.rank != 3 or pixels.shape[2] not in (1, 2, 3, 4):
-        raise ConfigError(f"An image must be [H, W] or [H, W, C] with C from 1 to 4, not {pixels.shape}.")
-    if pixels.shape[2] < 3:
-        return tf.tile(pixels[:, :, :1], [1, 1, 3])
-    return pixels if pixels.shape[2] == 3 else pixels[:, :, :3]
 
 
 def _starts_and_ends_with(data: tf.Tensor, start: bytes, end: bytes) -> tf.Tensor:
@@ -130,7 +118,7 @@ def _may_have_exif(jpeg: tf.Tensor) -> tf.Tensor:
     return contains(part(jpeg, 0, tf.where(is_bare, 1024, -1)), _JPEG_APP1)
 
 
-def _not_inlined(function: Callable[..., Result], *options: object) -> Callable[[tf.Tensor], Result]:
+def not_inlined(function: Callable[..., Result], *options: object) -> Callable[[tf.Tensor], Result]:
     """A function of a file that is traced once. Inlined, its ops would slow even the examples that skip them."""
     return _traced(function, options, bool(cluster.remote_jobs()))
 
@@ -145,33 +133,31 @@ def _open_raw_or_other(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
     is_raw = part(data, 0, len(raw_pixels.START)) == raw_pixels.START
     return tf.cond(
         is_raw,
-        lambda: _from_pixels(raw_pixels.decode(data)),
-        lambda: _not_inlined(_open_png_or_other, dct, apply_exif)(data),
+        lambda: from_pixels(raw_pixels.decode(data)),
+        lambda: not_inlined(_open_png_or_other, dct, apply_exif)(data),
     )
 
 
 def _open_png_or_other(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
-    is_simple = _starts_and_ends_with(data, _PNG_START, _PNG_END) & tf.reduce_all(
+    is_simple = _starts_and_ends_with(data, PNG_START, _PNG_END) & tf.reduce_all(
         first_bytes(data, 24) <= _SAFE_PNG_HEADER
     )
     if apply_exif:
         is_simple &= ~tf.reduce_any([contains(data, name) for name in (_PNG_EXIF, _PNG_XMP, _PNG_EXIF_AS_TEXT)])
     return tf.cond(
-        is_simple, lambda: _from_pixels(_decode(data, dct)), lambda: _not_inlined(_open_any, dct, apply_exif)(data)
+        is_simple, lambda: from_pixels(_decode(data, dct)), lambda: not_inlined(_open_any, dct, apply_exif)(data)
     )
 
 
 def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
     """The slow path, which parses the header to choose how to decode the file."""
 
-    def other_header() -> _Header:
-        is_png = part(data, 0, len(_PNG_START)) == _PNG_START
-        return tf.cond(
-            is_png, lambda: _png_header(data, apply_exif), lambda: _Header(_BY_PILLOW, tf.constant([0, 0]), 1)
-        )
+    def other_header() -> Header:
+        is_png = part(data, 0, len(PNG_START)) == PNG_START
+        return tf.cond(is_png, lambda: png_header(data, apply_exif), lambda: Header(BY_PYTHON, tf.constant([0, 0]), 1))
 
-    is_jpeg = part(data, 0, len(_JPEG_START)) == _JPEG_START
-    method, size, orientation = tf.cond(is_jpeg, lambda: _jpeg_header(data, apply_exif), other_header)
+    is_jpeg = part(data, 0, len(JPEG_START)) == JPEG_START
+    method, size, orientation = tf.cond(is_jpeg, lambda: jpeg_header(data, apply_exif), other_header)
     if apply_exif:
         needs_orienting = orientation > 1
         method = tf.maximum(method, tf.where(needs_orienting, _WHOLE, _BY_WINDOW))
@@ -179,29 +165,30 @@ def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
     def whole() -> Opened:
         pixels = _decode(data, dct)
         if not apply_exif:
-            return _from_pixels(pixels)
-        return _from_pixels(tf.cond(needs_orienting, lambda: exif.upright(pixels, orientation), lambda: pixels))
+            return from_pixels(pixels)
+        return from_pixels(tf.cond(needs_orienting, lambda: exif.upright(pixels, orientation), lambda: pixels))
 
-    def by_pillow() -> Opened:
-        decode = functools.partial(pillow_files.decode_or_error, apply_exif=apply_exif)
+    def by_python() -> Opened:
+        decode = functools.partial(python_files.rgb_or_error, apply_exif=apply_exif)
         pixels, error = pillow_calls.call(decode, [data], [tf.uint8, tf.string])
-        with _asserting(tf.reshape(error == b"", []), error):
-            return _from_pixels(pixels)
+        with asserting(tf.reshape(error == b"", []), error):
+            return from_pixels(pixels)
 
-    return tf.switch_case(method, [lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), size), whole, by_pillow])
+    return tf.switch_case(method, [lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), size), whole, by_python])
 
 
-def _jpeg_header(data: tf.Tensor, apply_exif: bool) -> _Header:
+def jpeg_header(data: tf.Tensor, apply_exif: bool) -> Header:
+    """Its `size` fails if the file is truncated or too large."""
     metadata_end, block, xmp, is_adobe = _scan_jpeg_metadata(data)
     ends_with_marker = part(data, -len(_JPEG_END)) == _JPEG_END
     # Decoding a window does not notice a cut below it. An end marker in the metadata is a thumbnail's.
     has_end = contains(part(data, tf.where(ends_with_marker, -len(_JPEG_END), metadata_end)), _JPEG_END)
-    with _asserting(has_end, _TRUNCATED):
+    with asserting(has_end, _TRUNCATED):
         height, width, channels = tf.unstack(tf.io.extract_jpeg_shape(data))
     # TensorFlow and Pillow take opposite views of CMYK without Adobe's marker.
-    method = tf.where((channels < 4) | is_adobe, tf.where(ends_with_marker, _BY_WINDOW, _WHOLE), _BY_PILLOW)
-    with _asserting(height <= MAX_PIXELS // width, TOO_LARGE):
-        return _Header(method, tf.stack([height, width]), exif.orientation(block, xmp) if apply_exif else 1)
+    method = tf.where((channels < 4) | is_adobe, tf.where(ends_with_marker, _BY_WINDOW, _WHOLE), BY_PYTHON)
+    with asserting(height <= MAX_PIXELS // width, TOO_LARGE):
+        return Header(method, tf.stack([height, width]), exif.orientation(block, xmp) if apply_exif else 1)
 
 
 def _scan_jpeg_metadata(data: tf.Tensor) -> list[tf.Tensor]:
@@ -230,12 +217,13 @@ def _scan_jpeg_metadata(data: tf.Tensor) -> list[tf.Tensor]:
     return tf.while_loop(is_before_pixels, skip, [first, b"", b"", False], maximum_iterations=_MAX_JPEG_SEGMENTS)
 
 
-def _png_header(data: tf.Tensor, apply_exif: bool) -> _Header:
+def png_header(data: tf.Tensor, apply_exif: bool) -> Header:
+    """Its `method` fails if the file is truncated or too large."""
     sides = tf.reshape(first_bytes(data, 24)[16:], [2, 4])
     pixels = tf.reduce_prod(tf.reduce_sum(tf.cast(sides, tf.float64) * [2**24, 2**16, 2**8, 1], axis=1))
     has_end = contains(part(data, tf.where(ends_with(data, _PNG_END), -len(_PNG_END), 0)), _PNG_END)
-    with _asserting(has_end & (pixels <= MAX_PIXELS), tf.where(has_end, TOO_LARGE, _TRUNCATED)):
-        return _Header(tf.identity(_WHOLE), tf.constant([0, 0]), _png_orientation(data) if apply_exif else 1)
+    with asserting(has_end & (pixels <= MAX_PIXELS), tf.where(has_end, TOO_LARGE, _TRUNCATED)):
+        return Header(tf.identity(_WHOLE), tf.constant([0, 0]), _png_orientation(data) if apply_exif else 1)
 
 
 def _png_orientation(data: tf.Tensor) -> tf.Tensor:
@@ -248,15 +236,16 @@ def _png_orientation(data: tf.Tensor) -> tf.Tensor:
 
 def _decode(data: tf.Tensor, dct: Dct) -> tf.Tensor:
     """Decodes JPEG or PNG: despite its name, the op detects the format."""
-    return tf.io.decode_jpeg(data, channels=3, dct_method=_DCT_METHODS[dct])
+    return tf.io.decode_jpeg(data, channels=3, dct_method=DCT_METHODS[dct])
 
 
-def _from_pixels(pixels: tf.Tensor) -> Opened:
+def from_pixels(pixels: tf.Tensor) -> Opened:
+    """Wraps uint8 RGB that is decoded already."""
     pixels = tf.ensure_shape(pixels, [None, None, 3])
     return Opened(tf.constant(b""), pixels, tf.shape(pixels)[:2])
 
 
 @contextlib.contextmanager
-def _asserting(condition: tf.Tensor, error: tf.Tensor | str) -> Iterator[None]:
+def asserting(condition: tf.Tensor, error: tf.Tensor | str) -> Iterator[None]:
     with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[error])]):
         yield

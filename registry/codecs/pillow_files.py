@@ -40,22 +40,24 @@ _SIGNATURES = {
     rb"RIFF....WEBP|GIF8|.PNG": "damaged or truncated.",
 }
 _SIGNATURE_BYTES = 1024
+# Where each header states its depth: PPM's highest value, the SIZ segment's first component, and AV1's high_bitdepth.
+_MORE_THAN_8_BITS = {
+    "PPM": rb"P[36](?:(?:\s|#[^\n]*+)++\d++){2}(?:\s|#[^\n]*+)++0*+(?:\d{4}|[3-9]\d\d|2[6-9]\d|25[6-9])",
+    "JPEG2000": rb"(?>.*?\xff\x4f\xff\x51).{38}[\x08-\x7f\x88-\xff]",
+    "AVIF": rb"(?>.*?av1C)..[\x40-\x7f\xc0-\xff]",
+}
+_HEADER_BYTES = 2**16
 _Tag = ExifTags.Base
 
 
-def decode_or_error(data: bytes, apply_exif: bool) -> tuple[np.ndarray, str]:
-    """The first frame as uint8 RGB, and an error message that is empty on success.
-
-    Raising instead would make TensorFlow log a traceback for each bad file.
-    """
-    try:
-        with opened(data) as image:
-            image.load()
-            if apply_exif:
-                ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image), ""
-    except DataError as error:
-        return np.zeros([0, 0, 3], np.uint8), str(error)
+@contextlib.contextmanager
+def decoded(data: bytes, apply_exif: bool) -> Iterator[Image.Image]:
+    """A file's first frame, as `opened` gives it but decoded."""
+    with opened(data) as image:
+        image.load()
+        if apply_exif:
+            ImageOps.exif_transpose(image, in_place=True)
+        yield image
 
 
 @contextlib.contextmanager
@@ -83,14 +85,38 @@ def opened(data: bytes) -> Iterator[Image.Image]:
 def to_rgb(image: Image.Image) -> np.ndarray:
     """uint8 [H, W, 3], without alpha, and with the high byte of 16-bit samples."""
     if _is_16_bit_grey(image):  # Pillow would clip these at 255
-        tags = getattr(image, "tag_v2", {})
-        grey = (np.asarray(image) >> (tags.get(_Tag.BitsPerSample, [16])[0] - 8)).astype(np.uint8)
-        image = Image.fromarray(~grey if tags.get(_Tag.PhotometricInterpretation) == 0 else grey)
+        image = Image.fromarray(_high_byte(image))
     elif image.mode in ("I", "F"):
-        raise DataError("its samples are signed, 32-bit or floating, so have no agreed white. Save it in 8 or 16 bits.")
+        raise DataError(
+            "its samples are signed, 32-bit or floating, so have no agreed white. Bind decode.image.value_range = "
+            "(0, 1), or the range that your data can have."
+        )
     elif "transparency" in image.info:  # Pillow would warn that it is dropped
         image = image.convert("RGBA")
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def to_bands(image: Image.Image, *, cuts_16_bits: bool, with_transparency: bool) -> np.ndarray:
+    """[H, W, C]: grey or RGB, and then any alpha. `with_transparency` makes alpha of a transparent colour too."""
+    if _is_16_bit_grey(image):
+        return (_high_byte(image) if cuts_16_bits else np.asarray(image).astype(np.uint16))[..., None]
+    if image.mode in ("I", "F"):
+        return np.asarray(image)[..., None]
+    is_grey = image.mode in ("1", "L", "LA", "La")
+    has_alpha = image.mode in ("LA", "La", "PA", "RGBA", "RGBa")
+    has_alpha |= "transparency" in image.info and (with_transparency or image.mode == "P")
+    return np.atleast_3d(np.asarray(image.convert(("L" if is_grey else "RGB") + "A" * has_alpha)))
+
+
+def white_of(dtype: np.dtype) -> int:
+    """The value of white, and of opaque alpha, in samples of this dtype."""
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+def loses_bits(image: Image.Image, data: bytes) -> bool:
+    """Whether Pillow gives 8 bits of a PPM, JPEG 2000 or AVIF file that has more."""
+    pattern = _MORE_THAN_8_BITS.get(image.format or "")
+    return bool(pattern and not _is_16_bit_grey(image) and re.match(pattern, data[:_HEADER_BYTES], re.S))
 
 
 def orientation(data: bytes) -> np.int32:
@@ -108,7 +134,15 @@ def is_16_bit(data: bytes) -> bool:
     if data.startswith(b"\x89PNG"):
         return data[24:25] == b"\x10"
     with contextlib.suppress(DataError), opened(data) as image:
-        return _is_16_bit_grey(image) or 16 in getattr(image, "tag_v2", {}).get(_Tag.BitsPerSample, ())
+        bits = getattr(image, "tag_v2", {}).get(_Tag.BitsPerSample, ())
+        return _is_16_bit_grey(image) or 16 in bits or loses_bits(image, data)
+    return False
+
+
+def is_camera_raw(tiff: bytes) -> bool:
+    """Whether a TIFF is a camera's raw file."""
+    with contextlib.suppress(Exception), _open(tiff) as image:
+        return _is_camera_raw(image, tiff)
     return False
 
 
@@ -119,6 +153,12 @@ def _open(data: bytes, *more_formats: str) -> Image.Image:
 
 def _is_16_bit_grey(image: Image.Image) -> bool:
     return image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+
+
+def _high_byte(image: Image.Image) -> np.ndarray:
+    tags = getattr(image, "tag_v2", {})
+    grey = (np.asarray(image) >> (tags.get(_Tag.BitsPerSample, [16])[0] - 8)).astype(np.uint8)
+    return ~grey if tags.get(_Tag.PhotometricInterpretation) == 0 else grey
 
 
 def _is_camera_raw(tiff: Image.Image, data: bytes) -> bool:

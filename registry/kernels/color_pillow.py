@@ -25,6 +25,8 @@ def grayscale(image: tf.Tensor) -> tf.Tensor:
 
 def contrast(image: tf.Tensor, factor: FloatLike) -> tf.Tensor:
     """Changes the contrast about the mean grey level, as `ImageEnhance.Contrast` does."""
+    if image.shape[2] != 3:
+        return _contrast(image, factor)
     return jitter(image, [CHANGES.index("contrast")], [factor])
 
 
@@ -61,9 +63,10 @@ def _luma(channels: Sequence[tf.Tensor]) -> tf.Tensor:
     return tf.floor((red * 19595 + green * 38470 + blue * 7471 + 32768) * 2.0**-16)
 
 
-def _contrast(image: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+def _contrast(image: tf.Tensor, factor: FloatLike) -> tf.Tensor:
     values = tf.cast(image, tf.float32)
-    mean = tf.reduce_mean(tf.cast(_luma(tf.unstack(values, axis=-1)), tf.float64))
+    grey = _luma(tf.unstack(values, axis=-1)) if image.shape[2] == 3 else values
+    mean = tf.reduce_mean(tf.cast(grey, tf.float64))
     return blend(tf.cast(tf.floor(mean + 0.5), tf.float32), values, factor)
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.registry.codecs.npy_files import MAX_BANDS, has_channels_first
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name, kind_in
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -21,7 +22,8 @@ def from_arrays(*, class_names: Sequence[str] | None = None, **splits: Mapping[s
         class_names: The classes' names, in the order of their labels. By default the classes are counted, and have
             none.
         **splits: For each split, a dict of arrays with one row an example. Every field reaches the batch. Images are
-            uint8 [N, H, W, C] or [N, H, W], a list of such images of any sizes, or a list of encoded files.
+            [N, H, W, C] or [N, H, W], a list of such images of any sizes, or a list of encoded files, and so are dense
+            fields. Images that are not uint8 need `decode.image.value_range`.
     """
     if not splits:
         raise DataError("from_arrays needs a split, such as train={'image': x, 'label': y}.")
@@ -51,7 +53,7 @@ class _ArraySplit(Split):
             values = list(np.asarray(values))
         if isinstance(values, list | tuple):
             if all(isinstance(row, bytes | str) for row in values):
-                _validated(field, np.array([type(row)() for row in values[:1]]))
+                _validated(kind_by_name(field), np.array([type(row)() for row in values[:1]]))
                 return _strings(values)
             rows = [np.asarray(row) for row in values]
             if len({row.shape for row in rows}) > 1:
@@ -59,7 +61,7 @@ class _ArraySplit(Split):
             values = rows
         if not (array := np.asarray(values)).ndim:
             raise ValueError("it needs one row for each example.")
-        array = _validated(field, array)
+        array = _validated(kind_by_name(field), array)
         if array.dtype.kind in "SU":
             return _strings(array.flat).reshape(array.shape)
         return array.astype(tf.as_dtype(array.dtype).as_numpy_dtype, order="C")
@@ -68,18 +70,37 @@ class _ArraySplit(Split):
         """A column whose rows differ in shape. Labels are padded with -1, and other rows are serialised."""
         non_empty = [row for row in rows if row.size] or rows
         dtype = np.result_type(*{row.dtype for row in non_empty})
-        if kind_by_name(field) == "label":
+        if (kind := kind_by_name(field)) == "label":
             if dtype.kind not in "iu":
                 raise ValueError("lists of different lengths must hold class numbers.")
             longest = max(row.size for row in rows)
             return np.array([[*row.flat, *[-1] * (longest - row.size)] for row in rows], np.int64)
-        rows = [row if row.size else row.reshape(0, *non_empty[0].shape[1:]) for row in rows]
-        rows = [_validated(field, row.astype(dtype)[None])[0] for row in rows]
-        varying_axes = 2 if kind_by_name(field) in ("image", "mask") else 1
-        if len({row.shape[varying_axes:] for row in rows}) > 1:
+        shape = non_empty[0].shape
+        keeps_size = field == INSTANCE_MASKS  # no masks still have their image's height and width
+        rows = [x if x.size or (keeps_size and x.ndim == len(shape)) else x.reshape(0, *shape[1:]) for x in rows]
+        if kind == "image" and len(dtypes := sorted({row.dtype.name for row in non_empty})) > 1:
+            raise ValueError(f"its rows are {' and '.join(dtypes)}, whose white differs. Give all of them one dtype.")
+        rows = [_validated(kind, row.astype(dtype)[None])[0] for row in rows]
+        # Only the config can say that a field is dense, so `check` has the last word on the second axis.
+        if len({(row.ndim, row.shape[max(_varying_axes(field, kind), 2) :]) for row in rows}) > 1:
             raise ValueError("its rows differ in their last axes. Give all of them the same channels.")
-        self._ragged[field] = tf.TensorSpec([None] * varying_axes + list(rows[0].shape[varying_axes:]), rows[0].dtype)
+        sides = [side if all(row.shape[axis] == side for row in rows) else None for axis, side in enumerate(shape)]
+        varying = min(_varying_axes(field, kind), len(sides))
+        self._ragged[field] = tf.TensorSpec([None] * varying + sides[varying:], rows[0].dtype)
         return _strings(tf.make_tensor_proto(row).SerializeToString() for row in rows)
+
+    def check(self, fields: Sequence[str]) -> None:
+        """Raises if a field does not fit the kind that a config gives it."""
+        for field, column in self.columns.items():
+            kind, where = kind_in(fields, field), f"from_arrays: {self._name}['{field}']"
+            shape = self._ragged[field].shape if field in self._ragged else tf.TensorShape(column.shape[1:])
+            if None in shape.as_list()[_varying_axes(field, kind) :]:
+                raise DataError(
+                    f"{where}: its rows differ in their last axes. Give all of them the same or, if it has a value "
+                    f"for each pixel, bind FIELD_KINDS = {{'{field}': 'dense'}}."
+                )
+            if kind in ("image", "dense") and shape.rank == 3 and shape.is_fully_defined() and _is_transposed(shape):
+                raise DataError(f"{where}: it must have the channels last, not {shape}. Use np.moveaxis(x, 1, -1).")
 
     def __len__(self) -> int:
         return next(iter(self.columns.values())).shape[0]
@@ -101,21 +122,28 @@ class _ArraySplit(Split):
         }
 
 
+def _varying_axes(field: str, kind: Kind) -> int:
+    """How many leading axes may differ from row to row."""
+    return 3 if field == INSTANCE_MASKS else 2 if kind in PER_PIXEL else 1
+
+
+def _is_transposed(shape: Sequence[int]) -> bool:
+    return has_channels_first(shape) or shape[2] > MAX_BANDS
+
+
 def _strings(rows: Iterable[bytes | str]) -> np.ndarray:
     return np.array([row.encode() if isinstance(row, str) else bytes(row) for row in rows], object)
 
 
-def _validated(field: str, array: np.ndarray) -> np.ndarray:
+def _validated(kind: Kind, array: np.ndarray) -> np.ndarray:
     """A field's array in the dtype that the pipeline uses. Raises `ValueError` if it would be misread."""
-    kind = kind_by_name(field)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if kind in ("image", "mask") and array.dtype.kind == "U":
         raise ValueError("it takes pixels or the bytes of files, not paths. For paths, use 'folder:' or 'csv:'.")
     if kind == "image" and array.dtype.kind != "S":
-        if array.dtype != np.uint8:
-            raise ValueError(
-                f"pixels must be uint8, not {array.dtype}. Scale them to 0..255, then use astype('uint8')."
-            )
-        if array.ndim not in (3, 4) or (array.ndim == 4 and array.shape[3] > 4):
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"pixels must be real numbers, not {array.dtype}.")
+        if array.ndim not in (3, 4) or (array.ndim == 4 and _is_transposed(array.shape[1:])):
             raise ValueError(f"images must be [N, H, W, C] with the channels last, or [N, H, W], not {array.shape}.")
     if kind == "mask" and array.dtype.kind in "iu" and array.itemsize > 2 and (array != array.astype(np.int32)).any():
         raise ValueError("its ids do not fit in int32, which masks are. Number them from 0.")
@@ -152,6 +180,7 @@ class _ArraySource(Source):
         return max(counts, default=0) or None
 
     def open(self, split: str, fields: Sequence[str]) -> Split:
+        self._splits[split].check(fields)
         columns = self._splits[split].columns
         columns.update({field: tf.convert_to_tensor(column) for field, column in columns.items()})
         return self._splits[split]

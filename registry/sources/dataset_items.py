@@ -1,20 +1,22 @@
 """Turns an item of a PyTorch, Hugging Face or Grain data set into arrays, and finds the form that the items share."""
 
+import io
 import pathlib
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from ginfeed.registry.codecs import pillow_files
+from ginfeed.registry.codecs import npy_files, raw_pixels
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import kind_by_name
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Kind
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
-_MAX_CHANNELS = 4
+_MAX_CHANNELS = 4  # of a mask
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _PER_BOX = ("boxes", "keypoints", "per_box")
 
 
@@ -35,22 +37,27 @@ def fields_of(item: object) -> dict[str, object]:
         fields = dict(zip(("image", "mask" if is_mask else "label"), item, strict=False))
     if "boxes" in fields and "labels" in fields:  # torchvision's form for detection
         fields.setdefault("boxes_label", fields.pop("labels"))
+    if "boxes" in fields and "masks" in fields:
+        fields.setdefault(INSTANCE_MASKS, fields.pop("masks"))
     if getattr(label := fields.get("label"), "ndim", 0) == 0 and label == -1:
         del fields["label"]
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def as_array(field: str, value: object) -> np.ndarray:
+def as_array(field: str, kind: Kind, value: object) -> np.ndarray:
     """A value in the dtype that the pipeline uses. Text and files are bytes, in an array of objects."""
-    kind = kind_by_name(field)
-    if kind in ("image", "mask"):
+    if kind in PER_PIXEL:
         if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's Image(decode=False)
             value = value["bytes"] or pathlib.Path(value["path"]).read_bytes()
+        if isinstance(value, Image.Image) and kind != "mask":
+            value = _as_file(value)
         if isinstance(value, bytes):
             return np.array(value, object)
-        return _image(field, value) if kind == "image" else _mask(field, value)
+        return _mask(field, value) if kind == "mask" else _pixels(field, value)
     array = np.array(value, object) if isinstance(value, bytes | str) else np.asarray(value)
     if array.dtype.kind in "biuf":
+        if field == INSTANCE_MASKS:
+            return array  # as int64 they would take eight times the memory
         if kind in ("boxes", "keypoints") or array.dtype.kind == "f":
             return array.astype(np.float32)
         return array.astype(bool if array.dtype == bool and kind != "label" else np.int64)
@@ -62,20 +69,29 @@ def as_array(field: str, value: object) -> np.ndarray:
     return np.array(texts, object).reshape(array.shape)
 
 
-def _image(field: str, value: object) -> np.ndarray:
-    if isinstance(value, Image.Image):
-        return pillow_files.to_rgb(value)
+def _as_file(image: Image.Image) -> bytes:
+    """The image as an uncompressed file, so that `decode.image` can tell its bands, depth and transparency."""
+    if image.mode.startswith(("I", "F")):
+        if not image.mode.startswith("I;16"):
+            return npy_files.encode(np.asarray(image))
+        image = Image.fromarray(np.asarray(image).astype(np.uint16))
+    elif image.mode not in _PNG_MODES:
+        image = image.convert({"La": "LA", "PA": "RGBA", "RGBa": "RGBA"}.get(image.mode, "RGB"))
+    if image.mode == "RGB" and "transparency" not in image.info:
+        return raw_pixels.encode(np.asarray(image))
+    image.copy().save(file := io.BytesIO(), "PNG", compress_level=0, icc_profile=None)  # saving is not thread-safe
+    return file.getvalue()
+
+
+def _pixels(field: str, value: object) -> np.ndarray:
     pixels = _channels_last(field, value)
-    if pixels.dtype != np.uint8:
-        raise DataError(
-            f"its {field} is {pixels.dtype}, not uint8. Take ToTensor, Normalize and the like out of the data set, "
-            "since the config's steps do that, or give a Pillow image."
-        )
-    return pixels[..., :3] if pixels.shape[2] >= 3 else np.repeat(pixels[..., :1], 3, axis=2)
+    return pixels.astype(np.float32 if pixels.dtype.kind == "f" else pixels.dtype.newbyteorder("="), copy=False)
 
 
 def _mask(field: str, value: object) -> np.ndarray:
     pixels = _channels_last(field, value)
+    if pixels.shape[2] > _MAX_CHANNELS:
+        raise DataError(f"its {field} has the shape {np.shape(value)}. Give it at most {_MAX_CHANNELS} channels.")
     if pixels.dtype.kind not in "biu" or ((ids := pixels.astype(np.int32)) != pixels).any():
         raise DataError(f"its {field} is {pixels.dtype}, and must hold ids that fit in int32. Give it as it is stored.")
     return ids[..., :3] if ids.shape[2] >= 3 else ids[..., :1]
@@ -87,40 +103,54 @@ def _channels_last(field: str, value: object) -> np.ndarray:
     if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in "biuf":
         found = f"has the shape {pixels.shape}" if pixels.ndim else f"is a {type(value).__name__}"
         raise DataError(f"its {field} {found}. Give a Pillow image, an array of pixels, or a file's bytes.")
-    if (pixels := np.atleast_3d(pixels)).shape[2] <= _MAX_CHANNELS:
-        return pixels
-    if pixels.shape[0] > _MAX_CHANNELS:
-        raise DataError(f"its {field} has the shape {pixels.shape}. Give it at most {_MAX_CHANNELS} channels.")
-    return pixels.transpose(1, 2, 0)
+    shape = (pixels := np.atleast_3d(pixels)).shape
+    is_first = shape[0] <= _MAX_CHANNELS < shape[2] or npy_files.has_channels_first(shape)
+    return pixels.transpose(1, 2, 0) if is_first else pixels
 
 
-def common_spec(field: str, arrays: Sequence[np.ndarray]) -> tf.TensorSpec:
+def common_spec(field: str, kind: Kind, arrays: Sequence[np.ndarray]) -> tf.TensorSpec:
     """The form of a field, going by some items' values. Heights, widths and numbers of boxes may vary."""
-    kind, filled = kind_by_name(field), [array for array in arrays if array.size]
+    filled = [array for array in arrays if array.size]
     if kind in _PER_BOX and not filled:  # an empty list tells neither its shape nor its dtype
         filled = [np.zeros([1, 4], np.float32) if kind == "boxes" else np.zeros([1], np.int64)]
+        filled = [np.zeros([1, 1, 1], np.uint8)] if field == INSTANCE_MASKS else filled
     first = (filled := filled or list(arrays))[0]
+    if kind in ("image", "dense") and any(array.dtype == object for array in filled):
+        return tf.TensorSpec([], tf.string)
     if first.dtype == object:
         return tf.TensorSpec([None] if kind == "per_box" else first.shape, tf.string)
     if kind == "label" and first.dtype.kind == "i" and first.size > 1 and all({*x.flat} == {0, 1} for x in filled):
         raise DataError("its label could be class numbers or a one-hot row. For one-hot, give float32.")
-    varying = 2 if kind in ("image", "mask") else int(kind in _PER_BOX)
+    if kind in ("image", "dense"):
+        counts = {array.shape[2] for array in filled}
+        if kind == "image":  # grey may stand among RGB
+            return tf.TensorSpec([None, None, 3 if counts == {1, 3} else first.shape[2]], first.dtype)
+        return tf.TensorSpec([None, None, first.shape[2]], np.result_type(*{array.dtype for array in filled}))
+    varying = 3 if field == INSTANCE_MASKS else 2 if kind == "mask" else int(kind in _PER_BOX)
     shape = () if kind == "label" and first.dtype.kind == "i" and first.shape == (1,) else first.shape[varying:]
     is_float = any(array.dtype.kind == "f" for array in filled)
     return tf.TensorSpec([None] * varying + list(shape), tf.float32 if is_float else first.dtype)
 
 
-def conformed(field: str, array: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
+def conformed(field: str, kind: Kind, array: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
     """The array in the form that the field has in other items."""
     dtype = np.dtype(spec.dtype.as_numpy_dtype)
     if not array.size and spec.shape[:1].as_list() == [None]:
-        return blank(spec)
+        return array.astype(dtype) if field == INSTANCE_MASKS and array.ndim == spec.shape.rank else blank(spec)
+    if kind in ("image", "dense") and spec.dtype == tf.string and array.dtype != object:
+        return np.array(npy_files.encode(array), object)
+    if kind == "image" and array.shape[2:] == (1,) and spec.shape[2:] == [3]:
+        array = np.repeat(array, 3, axis=2)
     if array.shape == (1,) and not spec.shape.rank:  # as Keras and MedMNIST give labels
         array = array.reshape([])
-    is_castable = (array.dtype == object) == (dtype.kind == "O") and np.can_cast(array.dtype, dtype, "same_kind")
+    # An image's dtype says what white is, and a dense field's values must stay exact.
+    casting: Literal["no", "safe", "same_kind"] = (
+        "no" if kind == "image" else "safe" if kind == "dense" else "same_kind"
+    )
+    is_castable = (array.dtype == object) == (dtype.kind == "O") and np.can_cast(array.dtype, dtype, casting)
     if not is_castable or not spec.shape.is_compatible_with(array.shape):
         found = "bytes" if array.dtype == object else array.dtype.name
-        hint = " Pad lists of classes to one length with -1." * (kind_by_name(field) == "label" and array.ndim > 0)
+        hint = " Pad lists of classes to one length with -1." * (kind == "label" and array.ndim > 0)
         raise DataError(
             f"its '{field}' is {found} {list(array.shape)}, and other items have {spec.dtype.name} "
             f"{spec.shape.as_list()}. Give it one form in all.{hint}"

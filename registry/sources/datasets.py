@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.fields import Example, kind_by_name, kind_in
 from ginfeed.registry.sources import dataset_items
 from ginfeed.registry.sources.dataset_items import Arrays
 from ginfeed.registry.steps.source import Source, Split
@@ -50,7 +50,7 @@ def from_dataset(*, class_names: Sequence[str] | None = None, **splits: Dataset)
         class_names: The classes' names, in the order of their labels. By default, torchvision's `classes` or the names
             of Hugging Face's `label` feature.
         **splits: For each split, a data set. An item is a dict of fields, (image, label), (image, mask), (image, dict)
-            or an image. An image is a Pillow image, uint8 pixels with the channels first or last, or a file's bytes.
+            or an image. An image is a Pillow image, pixels with the channels first or last, or a file's bytes.
     """
     if not splits:
         raise DataError("from_dataset needs a split, as in from_dataset(train=dataset).")
@@ -125,6 +125,7 @@ class _DatasetSplit(Split):
 
     def __init__(self, name: str, dataset: Dataset, fields: Sequence[str]) -> None:
         self._name, self._dataset, self._fields, self._length = name, dataset, fields, len(dataset)
+        self._kinds = {field: kind_in(fields, field) for field in fields}
         self._where = f"the data set for '{name}'"
         self.is_random = False  # whether an item differed when it was read again
         self._specs = self._probe() if self._length else {}
@@ -152,7 +153,7 @@ class _DatasetSplit(Split):
             arrays, _ = self._arrays(int(index))
             for field in sorted(arrays.keys() ^ self._specs.keys()):
                 raise DataError(f"it has {'a' if field in arrays else 'no'} '{field}', unlike the other items.")
-            return [b"", *(dataset_items.conformed(field, arrays[field], spec) for field, spec in self._specs.items())]
+            return [b"", *(dataset_items.conformed(k, self._kinds[k], arrays[k], x) for k, x in self._specs.items())]
         except DataError as error:
             return [str(error).encode(errors="backslashreplace"), *map(dataset_items.blank, self._specs.values())]
 
@@ -162,7 +163,8 @@ class _DatasetSplit(Split):
             if (length := len(self._dataset)) != self._length:
                 raise DataError(f"the data set had {self._length:,} items when it was opened, and now has {length:,}.")
             item = dataset_items.fields_of(self._dataset[index])
-            return {name: dataset_items.as_array(name, item[name]) for name in self._fields if name in item}, list(item)
+            kinds = {name: kind for name, kind in self._kinds.items() if name in item}
+            return {name: dataset_items.as_array(name, kind, item[name]) for name, kind in kinds.items()}, list(item)
 
     def _probe(self) -> dict[str, tf.TensorSpec]:
         items, keys, errors = [], dict[str, None](), []
@@ -188,7 +190,7 @@ class _DatasetSplit(Split):
             )
         columns = {field: [arrays[field] for arrays in items if field in arrays] for field in self._fields}
         try:
-            return {field: dataset_items.common_spec(field, arrays) for field, arrays in columns.items() if arrays}
+            return {k: dataset_items.common_spec(k, self._kinds[k], arrays) for k, arrays in columns.items() if arrays}
         except DataError as error:
             raise DataError(f"In each item of {self._where}, {error}") from None
 
@@ -230,9 +232,10 @@ def _digest(dataset: Dataset, index: int) -> bytes:
         for field, value in sorted(dataset_items.fields_of(dataset[index]).items()):
             with contextlib.suppress(DataError), _as_data_error():
                 if not field.endswith("path"):
-                    array = dataset_items.as_array(field, value)
-                    content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
-                    digest.update(repr((field, array.dtype.name, array.shape)).encode() + content)
+                    array = dataset_items.as_array(field, kind_by_name(field), value)
+                    digest.update(repr((field, array.dtype.name, array.shape)).encode())
+                    for part in array.flat if array.dtype == object else [array.tobytes()]:
+                        digest.update(hashlib.sha256(part).digest())
     return digest.digest()
 
 

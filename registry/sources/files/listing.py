@@ -51,6 +51,10 @@ def contents(folder: str) -> Contents:
             images.append(name)
         else:
             others.append(name)
+    # Beside other images or folders, .npy files are more likely features or statistics.
+    if not images and not folders:
+        images = [name for name in others if name.lower().endswith(".npy")]
+        others = [name for name in others if not name.lower().endswith(".npy")]
     return Contents(sorted(folders), images, others)
 
 
