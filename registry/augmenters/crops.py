@@ -6,15 +6,20 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
+from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import (
+    DECIDES_A_SHAPE,
     Between,
+    Finite,
     Fraction,
     Level,
     Size,
     height_and_width,
+    is_ever,
 )
 from ginfeed.registry.core.tensor_types import IntLike
+from ginfeed.registry.geometry.mixed_crop import first_mixed_crop
 from ginfeed.registry.geometry.transforms import Affine, Crop, Flip, Pad
 from ginfeed.registry.kernels import matrices
 from ginfeed.registry.kernels.resample import ImageSize
@@ -105,7 +110,7 @@ def crop_or_pad(
             IGNORE_LABEL.
     """
     current, wanted = ctx.size(example), height_and_width(size)
-    canvas = [max(a, b) if isinstance(a, int) else tf.maximum(a, b) for a, b in zip(current, wanted, strict=True)]
+    canvas = _larger_sides(current, wanted)
 
     def offsets(name: str, position: Position, inner: ImageSize) -> list[int | tf.Tensor]:
         slack = [whole - part for whole, part in zip(canvas, inner, strict=True)]
@@ -126,6 +131,69 @@ def crop_or_pad(
     return ctx.warp(padded, Crop(top, left, *wanted))
 
 
+@augmenter("random_crop", needs=None, lazy=True)
+def random_crop(
+    example: Example,
+    ctx: Context,
+    *,
+    size: Size,
+    cat_max_ratio: Fraction = 1.0,
+    attempts: Annotated[int, Between(1, 100), DECIDES_A_SHAPE] = 10,
+) -> Example:
+    """Random crop that can avoid crops of mostly one class, like mmsegmentation's `RandomCrop`.
+
+    A side that is shorter than `size` stays as it is: follow it with `pad_to_size`. For torchvision's
+    `RandomCrop(pad_if_needed=True)`, use `crop_or_pad`.
+
+    Args:
+        size: The crop's size in pixels: a side, or (height, width).
+        cat_max_ratio: A crop is drawn again unless each id of `mask` has less than this share of its pixels, above 0
+            and at most 1. Pixels of IGNORE_LABEL do not count. With 1, any crop will do, and it needs no mask.
+        attempts: How many crops are checked, from 1 to 100. If all fail, one more is drawn and kept.
+    """
+    current = ctx.size(example)
+    height, width = (
+        min(a, b) if isinstance(a, int) else tf.minimum(a, b)
+        for a, b in zip(current, height_and_width(size), strict=True)
+    )
+    is_checked = is_ever(cat_max_ratio < 1)
+    if is_checked and "mask" not in ctx.fields(example, "mask"):
+        raise ConfigError(
+            "its cat_max_ratio counts the classes of the field 'mask', and there is none. Add 'mask' to "
+            "Pipeline.fields, or bind augment.random_crop.cat_max_ratio = 1."
+        )
+    positions = tf.stack([current[0] - height + 1, current[1] - width + 1])
+    corners = ctx.integer("corner", 0, positions, [attempts + 1 if is_checked else 1, 2])
+    number = 0
+    if is_checked:
+        number = first_mixed_crop(example["mask"], corners, (height, width), ctx.ignore_label, cat_max_ratio)
+        if tf.is_tensor(cat_max_ratio):  # a schedule may reach 1
+            number = tf.where(cat_max_ratio < 1, number, 0)
+        ctx.note("attempt", number + 1)
+    top, left = tf.unstack(tf.gather(corners, number))
+    ctx.note("top", top)
+    ctx.note("left", left)
+    return ctx.warp(example, Crop(top, left, height, width))
+
+
+@augmenter("pad_to_size", needs=None, lazy=True)
+def pad_to_size(example: Example, ctx: Context, *, size: Size, fill: Finite = 0.0) -> Example:
+    """Pads below and on the right to a fixed size, like mmcv's `Pad`. The nearest is torchvision's `Pad`.
+
+    Unlike `crop_or_pad`, it may follow `normalize`.
+
+    Args:
+        size: The result's size in pixels: a side, or (height, width). A larger image is a bad record.
+        fill: The padding's value, on the scale that the pixels have here: after `normalize`, 0 is the mean colour.
+            Masks are padded with IGNORE_LABEL.
+    """
+    current, wanted = ctx.size(example), height_and_width(size)
+    message = f"it is {{}} by {{}} pixels, and only {wanted[0]} by {wanted[1]} fit. Raise augment.pad_to_size.size."
+    ctx.require(tf.stack(current) <= wanted, message, *current)
+    padded = ctx.warp(example, Pad(0, 0, *_larger_sides(current, wanted), fill))
+    return ctx.warp(padded, Crop(0, 0, *wanted))  # so that even a bad record has the size
+
+
 @augmenter("ten_crop", needs=None)
 def ten_crop(example: Example, ctx: Context, *, size: Size) -> list[Example]:
     """Ten views for evaluation: the four corners and the centre, and their flips, like torchvision's `TenCrop`.
@@ -138,13 +206,19 @@ def ten_crop(example: Example, ctx: Context, *, size: Size) -> list[Example]:
     current, wanted = ctx.size(example), height_and_width(size)
     message = f"it is {{}} by {{}} pixels, too small for crops of {size}. Put @augment.resize_to_cover() first."
     ctx.require(tf.stack(current) >= wanted, message, *current)
-    height, width = (
-        max(a, b) if isinstance(a, int) else tf.maximum(a, b) for a, b in zip(current, wanted, strict=True)
-    )
+    height, width = _larger_sides(current, wanted)
     padded = ctx.warp(example, Pad(0, 0, height, width))  # so that even a bad record can be cropped
     down, across = height - wanted[0], width - wanted[1]
     corners = [(0, 0), (0, across), (down, 0), (down, across), (_half_to_even(down), _half_to_even(across))]
     return [ctx.warp(each, Crop(*corner, *wanted)) for each in (padded, ctx.warp(padded, Flip())) for corner in corners]
+
+
+def _larger_sides(current: ImageSize, wanted: tuple[int, int]) -> ImageSize:
+    """The size that holds both. A static side stays a Python int."""
+    height, width = (
+        max(a, b) if isinstance(a, int) else tf.maximum(a, b) for a, b in zip(current, wanted, strict=True)
+    )
+    return height, width
 
 
 def _half_to_even(room: IntLike) -> IntLike:

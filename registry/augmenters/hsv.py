@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from ginfeed.registry.augmenters.color_checks import require_rgb
 from ginfeed.registry.augmenters.colors import apply_uint8
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.fields import Example
@@ -28,6 +29,7 @@ def hsv_jitter(
         saturation=ctx.uniform("saturation", 1 - saturation, 1 + saturation),
         value=ctx.uniform("value", 1 - value, 1 + value),
     )
+    require_rgb(example, ctx)
     return apply_uint8(example, ctx, color_hsv.distort, amounts)
 
 
@@ -68,4 +70,5 @@ def photometric_distortion(
         hue=perhaps("hue", hue, 0.0),
         last_gain=tf.where(is_last, gain, 1.0),
     )
+    require_rgb(example, ctx)
     return apply_uint8(example, ctx, color_hsv.distort, amounts)

@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Literal
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
@@ -14,7 +15,9 @@ from ginfeed.registry.core.parameters import (
     Count,
     Fraction,
     NonNegative,
+    Side,
     Size,
+    drawn,
     drawn_method,
     height_and_width,
 )
@@ -24,6 +27,7 @@ from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.scheduling import require_ordered
 
 _Scale = Annotated[float, Between(0, 64)]
+_Ratio = Annotated[float, Between(0, 64, excludes_low=True)]
 _SizeLimit = Size | Annotated[int, Between(0, 0)] | tuple[()] | tuple[int, int] | None  # 0 and () mean None
 
 
@@ -82,6 +86,51 @@ def resize_to_cover(
     )
     scaled = _scaled_to(ctx.size(example), (height, width), cover=True)
     return ctx.warp(example, Resize(*scaled, method, antialias, rounded=rounded))
+
+
+@augmenter("resize_to_fit", needs=None, lazy=True)
+def resize_to_fit(
+    example: Example,
+    ctx: Context,
+    *,
+    longer_side: Side,
+    shorter_side: Side | None = None,
+    ratio: _Ratio | tuple[_Ratio, _Ratio] = 1.0,
+    max_size: Size | None = None,
+    rounded: bool = False,
+) -> Example:
+    """Resizes to limits on the longer and the shorter side, like mmcv's `Resize` and `RandomResize` with `keep_ratio`.
+
+    The nearest is torchvision's `Resize(size, max_size)`. The result is the largest within the limits that keeps the
+    aspect ratio, with each side rounded to the nearest pixel. It is bilinear with no antialiasing, and adds the fields
+    `original_size` and `resized_size`.
+
+    Args:
+        longer_side: The limit on the longer side, in pixels.
+        shorter_side: The limit on the shorter side, in pixels. None is no limit.
+        ratio: Multiplies both limits, which are then rounded down. Above 0 and at most 64. A pair is a range to draw
+            from: mmcv's `ratio_range`.
+        max_size: A further limit in pixels, such as the size that a later step pads to: a side, or (height, width).
+            `ratio` does not change it.
+        rounded: If True, it rounds to uint8, as OpenCV does. If False, it gives unrounded float32.
+    """
+    if shorter_side and shorter_side > longer_side:
+        raise ConfigError(f"its shorter_side, {shorter_side}, is above its longer_side, {longer_side}. Raise that.")
+    current, factor = ctx.size(example), drawn(ctx, "ratio", ratio)
+    # A static size is worked out in NumPy, so that the result is static too.
+    is_static = all(isinstance(side, int) for side in current) and not tf.is_tensor(factor)
+    xp, cast = (np, np.asarray) if is_static else (tf, tf.cast)
+    sides = cast(xp.stack(current), "int64")
+    factor = tf.cast(factor, tf.float64) if tf.is_tensor(factor) else np.float64(factor)
+    limits = cast(factor * np.array([longer_side, shorter_side or longer_side], float), "int64")
+    limits = xp.where(sides[0] > sides[1], limits, limits[::-1])  # of the height and the width
+    if max_size:
+        limits = xp.minimum(limits, height_and_width(max_size))
+    # In integers, since a float scale can lose a pixel. Each side is as if the other reached its limit.
+    scaled = (2 * sides * limits[::-1] + sides[::-1]) // xp.maximum(2 * sides[::-1], 1)
+    fitted = cast(xp.maximum(xp.minimum(scaled, limits), 1), "int32")
+    height, width = fitted.tolist() if is_static else tf.unstack(fitted)
+    return _with_size_fields(example, ctx.warp(example, Resize(height, width, rounded=rounded)), ctx)
 
 
 @augmenter("resize_to_range", needs=None, lazy=True)

@@ -41,6 +41,7 @@ def load(*files, bindings=(), data=None):
     sizes = ["source.shapes.size = 32"] * (data is None) + ["IMAGE_SIZE = 24"] * (
         not files[0].startswith(("cifar", "fixmatch"))
     )
+    sizes += ["EVAL_SIZE = 24", "resize_to_fit.shorter_side = 24"] * (files[0] == "segmentation.gin")
     return ginfeed.load(*files, data=data or "shapes:", batch_size=2, bindings=[*sizes, *bindings])
 
 

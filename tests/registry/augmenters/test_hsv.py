@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from step_support import assert_close, augmented, eagerly
 
+import ginfeed
 from support import noise
 
 cv2 = pytest.importorskip("cv2")
@@ -71,3 +72,11 @@ def test_photometric_distortion_makes_each_change_half_of_the_time():
     high, low = np.maximum(red, green), np.minimum(red, green)
     for changed in (np.isin(high, [130, 195]), high >= 180, low / high > 0.5, green > red):
         assert 20 <= changed.sum() <= 44
+
+
+@pytest.mark.parametrize("name", ["hsv_jitter", "photometric_distortion"])
+def test_images_that_are_not_8_bit_rgb_are_refused(name):
+    with pytest.raises(ginfeed.ConfigError, match="needs RGB"):
+        eagerly(f"@augment.{name}()", "decode.image.channels = 1", image=IMAGE[None, ..., :1])
+    with pytest.raises(ginfeed.ConfigError, match="to 8 bits"):
+        eagerly(f"@augment.{name}()", "decode.image.value_range = (0, 4095)", image=np.uint16(IMAGE[None]))
