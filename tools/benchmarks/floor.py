@@ -45,6 +45,15 @@ def deeplab(job: Job) -> Batches:
     return _stream(job, job.masked(), decode)
 
 
+def segmentation(job: Job) -> Batches:
+    """Decodes the whole photo, where ginfeed decodes the crop's window."""
+    return deeplab(job)
+
+
+def mosaic(job: Job) -> Batches:
+    return _stream(job, job.boxed(), lambda path, _: (_first_pixel(path),))
+
+
 def _first_pixel(path: tf.Tensor) -> tf.Tensor:
     return tf.io.decode_jpeg(tf.io.read_file(path), 3)[0, 0]
 

@@ -73,6 +73,14 @@ def deeplab(job: Job) -> Batches:
     return _batches(job, "deeplab.gin", fields=("image", "mask"))
 
 
+def segmentation(job: Job) -> Batches:
+    return _batches(job, "segmentation.gin", fields=("image", "mask"))
+
+
+def mosaic(job: Job) -> Batches:
+    return _batches(job, "yolo.gin", fields=("image", "boxes", "boxes_label"))
+
+
 def about() -> str:
     """Which kernels run."""
     if not importlib.util.find_spec("ginfeed.registry.kernels.native"):

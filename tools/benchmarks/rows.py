@@ -1,5 +1,6 @@
 """The workloads of `speed.py`, called rows: each one's data, and the batch that it must give."""
 
+import random
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from PIL import Image, ImageFilter
 
 import ginfeed
-from ginfeed.tools.benchmarks.peers.job import ArraySpec, Job
+from ginfeed.tools.benchmarks.peers.job import MAX_BOXES, ArraySpec, Job
 
 
 class Row(NamedTuple):
@@ -23,6 +24,7 @@ class Row(NamedTuple):
     mask: tuple[int, ...] = ()
     mixes_labels: bool = False
     local_image: tuple[int, ...] = ()
+    has_boxes: bool = False
 
     def accepts(self, arrays: Sequence[ArraySpec]) -> bool:
         """Whether a batch fits. Channels may come first or last, and a mask or a label may have an axis of one."""
@@ -31,6 +33,8 @@ class Row(NamedTuple):
             return sorted(side for side in shape if side != 1)
 
         wanted: list[tuple[Sequence[int], str]] = [(self.image, "float32"), (self.mask, "int")]
+        if self.has_boxes:
+            wanted[1:] = [((MAX_BOXES, 4), "float32"), ((MAX_BOXES,), "int")]
         if self.local_image:
             wanted.insert(1, (self.local_image, "float32"))
         if self.mixes_labels and len(arrays) == len(wanted):  # a weight for each class, however many there are
@@ -65,6 +69,8 @@ ROWS = {
     ),
     "simclr": Row(title="SimCLR, two views", data="photos", batch_size=32, image=(224, 224, 6)),
     "deeplab": Row(title="DeepLab 513", data="photos", batch_size=16, image=(513, 513, 3), mask=(513, 513)),
+    "segmentation": Row(title="mmsegmentation 512", data="photos", batch_size=16, image=(512, 512, 3), mask=(512, 512)),
+    "mosaic": Row(title="YOLO's mosaic 640", data="photos", batch_size=16, image=(640, 640, 3), has_boxes=True),
 }
 
 
@@ -74,6 +80,8 @@ def prepare(name: str, job: Job) -> Job:
         _pack(job)
     if name == "imagenet_cached":
         _run(job, "cache", "-m", "ginfeed.tools.benchmarks.ours", job.to_json())
+    if ROWS[name].has_boxes:
+        return _with_boxes(job)
     return _with_masks(job) if ROWS[name].mask else job
 
 
@@ -96,5 +104,23 @@ def _with_masks(job: Job) -> Job:
     for number, path in enumerate(job.labelled()[0]):
         shutil.copy(path, split / f"images/{number}.jpg")
         blurred = Image.open(path).convert("L").filter(ImageFilter.GaussianBlur(12))
-        blurred.point(lambda level: level // 32).save(split / f"masks/{number}.png")
+        blurred.point(lambda level: level // 32).save(split / f"masks/{number}.png", icc_profile=None)
+    return job._replace(folder=str(split.parent))
+
+
+def _with_boxes(job: Job) -> Job:
+    """In YOLO's layout. Each photo gets 1 to 13 made-up boxes of 80 classes, 7 on average as in COCO."""
+    split, draws = Path(job.scratch, "boxed", "train"), random.Random(0)
+    for kind in ("images", "labels"):
+        (split / kind).mkdir(parents=True)
+
+    def line() -> str:
+        width, height = draws.uniform(0.03, 0.5), draws.uniform(0.03, 0.5)
+        x, y = (draws.uniform(side / 2, 1 - side / 2) for side in (width, height))
+        return f"{draws.randrange(80)} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
+
+    for number, path in enumerate(job.labelled()[0]):
+        shutil.copy(path, split / f"images/{number}.jpg")
+        (split / f"labels/{number}.txt").write_text("".join(line() for _ in range(draws.randint(1, 13))))
+    (split.parent / "data.yaml").write_text("train: train/images\nnc: 80\n")
     return job._replace(folder=str(split.parent))

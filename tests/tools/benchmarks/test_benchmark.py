@@ -29,6 +29,9 @@ def test_a_loader_that_does_less_work_is_not_accepted():
     assert not ROWS["imagenet"].accepts([[[128, 224, 224, 3], "uint8"], labels])
     assert not ROWS["imagenet"].accepts([[[128, 192, 192, 3], "float32"], labels])
     assert not ROWS["deeplab"].accepts([[[16, 513, 513, 3], "float32"]])
+    mosaics = [[16, 640, 640, 3], "float32"]
+    assert ROWS["mosaic"].accepts([mosaics, [[16, 300, 4], "float32"], [[16, 300], "int32"]])
+    assert not ROWS["mosaic"].accepts([mosaics, [[16], "int32"]])
     images = [[128, 224, 224, 3], "float32"]
     assert ROWS["imagenet_mixed"].accepts([images, [[128, 10], "float32"]])
     assert not ROWS["imagenet_mixed"].accepts([images, labels])

@@ -1,5 +1,5 @@
 """Other loaders. Each runs in an environment of its own, so nothing in this folder imports ginfeed.
 
 A file has a function for each row that it can run, named as the row. It takes a `Job`, and returns an endless
-iterator of (float32 images, labels or masks). Start at `job.py`.
+iterator of (float32 images, annotations). Start at `job.py`.
 """

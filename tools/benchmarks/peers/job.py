@@ -18,20 +18,21 @@ class Array(Protocol):
     def __len__(self) -> int: ...
 
 
-Batches = Iterator[Sequence[Array]]  # images, then labels or masks
+Batches = Iterator[Sequence[Array]]  # images, then labels, masks, or boxes and their labels
 ArraySpec = tuple[list[int], str]  # shape and dtype
-Columns = tuple[Sequence[object], Sequence[object]]  # each example's image or path, and its label or mask's path
+Columns = tuple[Sequence[object], Sequence[object]]  # each example's image or path, and its annotation
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 
 # Means and standard deviations, for pixels in 0..1.
 CIFAR: Statistics = (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)
 IMAGENET: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MAX_BOXES = 300  # the rows that an example's boxes are padded to, as in yolo.gin
 
 
 class Job(NamedTuple):
     """The data and the settings for one row."""
 
-    folder: str  # holds train/CLASS/FILE, or train/images and train/masks
+    folder: str  # holds train/CLASS/FILE, or train/images beside train/masks or train/labels
     scratch: str  # holds packed copies of the folder
     batch_size: int
     workers: int
@@ -48,8 +49,14 @@ class Job(NamedTuple):
 
     def masked(self) -> tuple[list[str], list[str]]:
         """The images' paths and their masks' paths."""
-        images, masks = (sorted(map(str, Path(self.folder).glob(f"train/{kind}/*"))) for kind in ("images", "masks"))
-        return images, masks
+        return self._files("images"), self._files("masks")
+
+    def boxed(self) -> tuple[list[str], list[str]]:
+        """The images' paths and the paths of their YOLO label files."""
+        return self._files("images"), self._files("labels")
+
+    def _files(self, kind: str) -> list[str]:
+        return sorted(map(str, Path(self.folder).glob(f"train/{kind}/*")))
 
     @property
     def raw_records(self) -> str:

@@ -1,4 +1,4 @@
-"""Decoding for the peers that have none of their own."""
+"""Decoding and colour changes, for the peers that have none of their own."""
 
 import cv2
 import numpy as np
@@ -12,3 +12,11 @@ def read_image(path: str) -> np.ndarray:
 
 def read_mask(path: str) -> np.ndarray:
     return np.asarray(cv2.imread(path, cv2.IMREAD_GRAYSCALE))
+
+
+def change_hsv(image: np.ndarray, turns: float, saturation: float, value: float) -> np.ndarray:
+    """Shifts the hue and scales the saturation and value, with one table for all three."""
+    levels = np.arange(256)
+    table = np.stack([(levels + 180 * turns) % 180, levels * saturation, levels * value], -1).clip(0, 255)
+    hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
+    return cv2.cvtColor(cv2.LUT(hsv, table[None].astype(np.uint8), dst=hsv), cv2.COLOR_HSV2RGB, dst=hsv)
