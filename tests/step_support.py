@@ -32,6 +32,8 @@ def op_by_op(pipe, indices, split="train", *, seed=0, epochs=None, step=0, input
 
     This costs a tenth of tracing, but takes only the branches that are drawn.
     """
+    config, wanted = engine_of(pipe).config, len(indices)
+    indices = [*indices, *[indices[-1]] * (-wanted % mixing.group_size_of(config))]
     planner, count = planner_of(pipe, split), len(indices)
     positions = step * count + np.arange(count)
     metadata = row_metadata.metadata_of(seed, indices, epochs or [0] * count, [step] * count, [0] * count, positions)
@@ -39,9 +41,9 @@ def op_by_op(pipe, indices, split="train", *, seed=0, epochs=None, step=0, input
     for row in range(count):
         state = planner.new_state()
         examples.append(planner.replay(row_metadata.rows_of(metadata, row), None, state=state))
-    if split == "train" and (config := engine_of(pipe).config).steps["mix"]:
+    if split == "train" and config.steps["mix"]:
         examples = mixing.mix_at_once(config, state, metadata, examples, inputs or {})
-    return {name: tf.stack([example[name] for example in examples]).numpy() for name in examples[0]}
+    return {name: tf.stack([example[name] for example in examples[:wanted]]).numpy() for name in examples[0]}
 
 
 def eagerly(steps, *bindings, inputs=None, **fields):

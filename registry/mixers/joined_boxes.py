@@ -16,6 +16,8 @@ def rows_of(group: Example, ctx: Context) -> list[Example]:
     """A group's examples. It refuses what a mixer of boxes would leave behind."""
     if ctx.num_views:
         raise ConfigError("it cannot mix views. Drop it, or the step that makes them.")
+    if any(group[name].shape.rank != 4 for name in ctx.fields(group, "image")):
+        raise ConfigError("the images have no height and width left. Drop it, or the step that flattens them.")
     for name in ctx.fields(group, *PER_BOX) if "boxes" not in group else ():
         raise ConfigError(f"it cannot mix the field '{name}' without 'boxes'. Drop the mixer or the field.")
     count = next(iter(group.values())).shape[0]

@@ -28,7 +28,7 @@ def shapes(
 ) -> Source:
     """Synthetic images of one bright shape, or none, on a dark background. Like torchvision's FakeData, but learnable.
 
-    Each example has a class, a mask, a box, keypoints and a previous frame.
+    Each example has a class, a mask, a box, an instance mask, keypoints and a previous frame.
 
     Args:
         location: Must be empty.
@@ -106,6 +106,7 @@ class _ShapesSplit(Split):
         example["prev_image"], example["prev_mask"] = frame(x - 2, y - 1)
         example["boxes"] = tf.cast([[x - radius, y - radius, x + radius + 1, y + radius + 1]], tf.float32)
         example["boxes_label"], example["boxes_valid"] = label[None], label[None] > 0
+        example["boxes_mask"] = example["mask"][None, ..., 0] > 0
         # The centres of two pixels inside the shape, left and right of its middle.
         points = [[x - radius // 3, y, 2], [x + radius // 3, y, 2]]
         example["keypoints"] = tf.cast([points], tf.float32) + (0.5, 0.5, 0.0)

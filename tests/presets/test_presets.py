@@ -33,7 +33,7 @@ EVALUATED = {
     "cifar10_standardized": 0.0,
     "deeplab": 51.0,
     "fixmatch": 2 * GREY - 1,
-    **dict.fromkeys(["imagenet_inception", "imagenet_resnet", "imagenet_yolo", "places365", "simclr"], GREY),
+    **dict.fromkeys(["imagenet_inception", "imagenet_resnet", "imagenet_yolo", "places365", "simclr", "yolo"], GREY),
 }
 
 
@@ -59,7 +59,7 @@ def one_example(preset, image):
     """With the fields that the preset asks for. It is read much sooner than one of `shapes:` is drawn."""
     images, masks = np.asarray(image)[None], np.ones([1, 24, 24], np.uint8)
     fields = {"image": images, "prev_image": images, "mask": masks, "label": [1], "shuffled_label": [0]}
-    fields |= {"boxes": [[[2, 4, 20, 18]]], "boxes_label": [[1]]}
+    fields |= {"boxes": [[[2, 4, 20, 18]]], "boxes_label": [[1]], "boxes_mask": masks[None]}
     asked = engine_of(load(preset)).config.fields
     fields = {name: rows for name, rows in fields.items() if name.replace("boxes_label", "boxes") in asked}
     return ginfeed.from_arrays(train=fields, test=fields)
@@ -103,19 +103,24 @@ def test_each_preset_gives_the_batch_that_its_steps_give_op_by_op(preset):
 
 def refusal(preset, overlay):
     """The reason that a pair must be refused with, if it must."""
-    name, is_dense = overlay.removesuffix(".gin").partition("/")[2], preset.startswith(("deeplab", "detection"))
-    if name == "deeplab_autoaugment" and not preset.startswith("deeplab"):
+    name, fields = overlay.removesuffix(".gin").partition("/")[2], engine_of(load(preset)).config.fields
+    has_masks, has_boxes = "mask" in fields, "boxes" in fields
+    if name == "deeplab_autoaugment" and "BEFORE_CROP" not in load(preset).config_str():
         return "nothing reads BEFORE_CROP"
     if name in ("augmix", "stacked_randaugment") and preset == "simclr.gin":
         return "there are views already"
-    if name == "augmix" and is_dense:
+    if name == "augmix" and (has_masks or has_boxes):
         return "moves in different ways"
-    if name == "adaptive_mixup" and is_dense:
+    if name == "adaptive_mixup" and (has_masks or has_boxes):
         return "needs one label"
-    if "cutmix" in name and preset == "cifar10_standardized.gin":
+    if name == "mosaic" and preset == "yolo.gin":
+        return "is used twice"
+    if name == "copy_paste" and "boxes_mask" not in fields:
+        return "needs instance masks"
+    if ("cutmix" in name or name == "mosaic") and preset == "cifar10_standardized.gin":
         return "no height and width"
-    is_blended = overlay.startswith("mix/") and (name != "cutmix" or preset == "detection.gin")
-    return "cannot mix the field" if is_blended and is_dense else None
+    is_blended = (has_masks and "mixup" in name) or (has_boxes and "cutmix" in name)
+    return "cannot mix the field" if is_blended else None
 
 
 @functools.cache
@@ -143,7 +148,10 @@ def test_each_overlay_runs_with_each_preset_or_is_refused_with_the_reason(preset
         assert traced().element_spec["image"].shape.is_fully_defined()
     pipe, (fingerprint, plain) = load(preset, overlay, data=one_photo(preset)), without_overlay(preset)
     assert pipe.fingerprint != fingerprint
-    if overlay.startswith("mix/"):  # a row that is mixed with itself keeps its pixels and its class
+    if overlay == "mix/mosaic.gin" or (preset, overlay) == ("yolo.gin", "mix/mixup.gin"):
+        rows = op_by_op(pipe, [0], seed=SEED)
+        assert rows["image"].shape == plain["image"].shape and np.mean(rows["image"] != plain["image"]) > 0.5
+    elif overlay.startswith("mix/"):  # a row that is mixed with itself keeps its pixels and its class
         rows = op_by_op(pipe, [0, 0], seed=SEED)
         assert_close(rows["image"][:1], plain["image"], atol=1e-4)
         assert "label" not in rows or (rows["label"].argmax(-1) == plain["label"]).all()

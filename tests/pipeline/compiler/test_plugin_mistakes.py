@@ -29,7 +29,7 @@ def cubic_corners(example, ctx):
 
 @ginfeed.mixer("test.requiring")
 def requiring_mixer(group, ctx):
-    ctx.require(ctx.index < 0, "never")
+    ctx.require(ctx.index != 2, "it holds example 2.")
     return group
 
 
@@ -58,16 +58,15 @@ def test_a_requirement_is_carried_out_of_augmix():
     assert through("@augment.augmix()", *lines, image=noise(2), label=[0, 1])["valid"].tolist() == [True, False]
 
 
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("Pipeline.mix = [@mix.test.requiring()]", "a mixer cannot make a bad record"),
-        ("Pipeline.train = [@augment.test.cubic_corners()]", "must be bilinear"),
-    ],
-)
-def test_what_would_be_ignored_is_refused(line, message):
-    with pytest.raises(ginfeed.ConfigError, match=message):
-        load(line).info("train")
+@pytest.mark.slow
+def test_a_mixers_requirement_masks_its_whole_group():
+    batch = through("", "MIX = [@mix.test.requiring()]", "ON_ERROR = 'mask'", image=noise(4))
+    assert batch["valid"].tolist() == [True, True, False, False]
+
+
+def test_what_would_be_ignored_is_refused():
+    with pytest.raises(ginfeed.ConfigError, match="must be bilinear"):
+        load("Pipeline.train = [@augment.test.cubic_corners()]").info("train")
 
 
 def test_an_order_cannot_reach_past_its_slice():
