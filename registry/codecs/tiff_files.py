@@ -26,7 +26,7 @@ def suits_pillow(data: bytes, max_bits: int) -> bool:
     try:
         with pillow_files.opened(data) as image:
             tags, bands = dict(getattr(image, "tag_v2", {})), image.getbands()
-            is_stack = len(bands) == 1 and image.mode != "P" and has_more_pages(image, alike=True)
+            is_stack = len(bands) == 1 and image.mode not in ("1", "P") and has_more_pages(image, alike=True)
     except DataError:
         return pillow_files.is_camera_raw(data)  # which `opened` then refuses by name
     has_alpha = bool({_PREMULTIPLIED, _ALPHA} & {*tags.get(_Tag.ExtraSamples, ())})

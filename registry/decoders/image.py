@@ -81,15 +81,15 @@ def image(
     for name in ctx.fields(example, "image"):
         value = example[name]
         is_file = isinstance(value, ImageHandle) or value.dtype == tf.string
+        if is_file or value_range is not None:
+            check = functools.partial(probing.check_first, state.samples, name, conversion)
+            state.samples.once((name, conversion), check)
         if not is_file:
             decoded[name] = _from_pixels(value, name, ctx, conversion)
         elif conversion == Conversion():
             decoded[name] = _opened(value, dct, apply_exif)
         else:
             decoded[name] = _from_file(value, name, ctx, conversion, conversion.file_options(dct, apply_exif))
-        if is_file or value_range is not None:
-            report = functools.partial(probing.report_losses, state.samples, name, conversion)
-            state.samples.once((name, conversion), report)
 
     file = example["image"].data if isinstance(example.get("image"), ImageHandle) else example.get("image")
     may_be_turned = apply_exif and file is not None and file.dtype == tf.string

@@ -46,23 +46,45 @@ def range_error(field: str, arrays: list[np.ndarray]) -> ConfigError:
     return ConfigError(f"it cannot scale '{field}': {python_files.range_advice(*arrays)}")
 
 
-def report_losses(samples: Samples, field: str, conversion: Conversion) -> None:
-    """Tells the user what becomes of the first example, if it is not plain. Other files are likely to be alike."""
+def check_first(samples: Samples, field: str, conversion: Conversion) -> None:
+    """Tells the user what the first example loses. If it and most others cannot be converted, it is a `ConfigError`."""
     for where, stored in samples.of(field, 1).items():
-        with contextlib.suppress(DataError):
-            if not isinstance(stored, bytes):
-                _report_values(where, np.atleast_3d(stored), conversion)
-            elif not stored.startswith((image_files.JPEG_START, raw_pixels.START)):
-                _report_file(where, stored, conversion)
+        if not isinstance(stored, bytes):
+            _report_values(where, np.atleast_3d(stored), conversion)
+        elif stored.startswith((image_files.JPEG_START, raw_pixels.START)) or not (read := _read(stored, conversion)):
+            continue
+        elif not _problem([read], conversion):
+            _report_values(where, read[0], conversion)
+            _report_file(where, stored, *read, conversion)
+        else:
+            files = [_read(bytes(file), conversion) for file in samples.of(field, SAMPLED).values()]
+            if 2 * len(unfit := [x for x in files if x and _problem([x], conversion)]) > len(files):
+                raise ConfigError(f"it cannot convert {where}: {_problem(unfit, conversion)}")
 
 
-def _report_file(where: str, file: bytes, conversion: Conversion) -> None:
-    cuts_16_bits, is_tiff = conversion.file_options("accurate", False).cuts_16_bits, file.startswith(tiff_files.STARTS)
-    if cuts_16_bits and pillow_files.is_16_bit(file):
+def _read(file: bytes, conversion: Conversion) -> tuple[np.ndarray, bool] | None:
+    """None is a bad record, which is reported when its turn comes."""
+    with contextlib.suppress(DataError):
+        return band_files.read(file, conversion.file_options("accurate", apply_exif=False))
+    return None
+
+
+def _problem(files: list[tuple[np.ndarray, bool]], conversion: Conversion) -> str:
+    """Why the first of these cannot be converted, or ''. The advice covers the values of all."""
+    (values, is_marked), problems = files[0], []
+    if values.dtype != np.uint8 and conversion.value_range is None:
+        problems.append(python_files.range_advice(*(_extremes(each) for each, _ in files)))
+    colors = conversion.count_colors(values.shape[2], is_marked or python_files.is_opaque(values))
+    if colors not in (1, 3) and conversion.channels != "keep":
+        problems.append(python_files.bands_advice(colors))
+    return " Also, ".join(problems)
+
+
+def _report_file(where: str, file: bytes, values: np.ndarray, is_marked: bool, conversion: Conversion) -> None:
+    if values.dtype == np.uint8 and pillow_files.is_16_bit(file):
         remedy = "To keep all, bind decode.image.value_range = (0, 65535), or the range that your data can have."
-        notices.warn("cut_to_8_bits", where, "it has 16 bits a sample, of which the high 8 are read.", remedy)
-    values, is_marked = band_files.read(file, band_files.Options(apply_exif=False, cuts_16_bits=cuts_16_bits))
-    _report_values(where, values, conversion)
+        notices.warn("cut_to_8_bits", where, "it has over 8 bits a sample, of which the high 8 are read.", remedy)
+    is_tiff = file.startswith(tiff_files.STARTS)
     is_unasked = conversion.channels != "keep" and conversion.background is None and not conversion.has_alpha
     if is_marked and is_unasked and not python_files.is_opaque(values):
         text = "its last band is marked as alpha, and is dropped."
@@ -71,9 +93,9 @@ def _report_file(where: str, file: bytes, conversion: Conversion) -> None:
             notices.warn("dropped_band", where, text, f"{remedy}, or decode.image.has_alpha = True to drop it.")
         else:
             notices.unused(where, text, f"{remedy} to lay the image on white.")
-    if is_tiff and values.shape[2] <= 4:
-        with pillow_files.opened(file) as image:
-            if len(image.getbands()) == values.shape[2] and tiff_files.has_more_pages(image):
+    if is_tiff and tiff_files.suits_pillow(file, 16):
+        with contextlib.suppress(DataError), pillow_files.opened(file) as image:
+            if tiff_files.has_more_pages(image):
                 notices.warn("dropped_pages", where, "only the first of its pages is read.", "Save one page a file.")
 
 

@@ -51,10 +51,6 @@ def contents(folder: str) -> Contents:
             images.append(name)
         else:
             others.append(name)
-    # Beside other images or folders, .npy files are more likely features or statistics.
-    if not images and not folders:
-        images = [name for name in others if name.lower().endswith(".npy")]
-        others = [name for name in others if not name.lower().endswith(".npy")]
     return Contents(sorted(folders), images, others)
 
 
@@ -65,9 +61,8 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
 
 def holds_image(root: str, start: str, *, by_extension: bool) -> bool:
     """Whether there is an image under `start`. Without `by_extension`, any file counts that would be an example."""
-    return any(
-        not by_extension or IMAGE_NAME.fullmatch(name) for _, found in walk(root, start) for name in found.images
-    )
+    names = (name for _, found in walk(root, start) for name in found.images)
+    return any(not by_extension or IMAGE_NAME.fullmatch(name) or _is_npy(name) for name in names)
 
 
 def contents_once() -> Callable[[str], Contents]:
@@ -86,7 +81,29 @@ def walk(
     """Each folder from `start` down, depth first, as a path from `root` with a final slash, and its contents.
 
     `enters` is asked just before a folder would be listed. If it says no, all below that folder is skipped too.
+    .npy files are images if `root` holds no others. Beside photos, they are more likely features or statistics.
     """
+    for folder, found in _walk(root, start, enters, contents):
+        is_above_examples = not folder and found.folders
+        if not is_above_examples and any(map(_is_npy, found.others)) and not _holds_other_than_npy(root):
+            arrays, others = list(filter(_is_npy, found.others)), [x for x in found.others if not _is_npy(x)]
+            found = found._replace(images=found.images + arrays, others=others)
+        yield folder, found
+
+
+def _is_npy(name: str) -> bool:
+    return name.lower().endswith(".npy")
+
+
+@functools.lru_cache(maxsize=16)  # each class asks
+def _holds_other_than_npy(root: str) -> bool:
+    folders = _walk(root, "", lambda _: True, contents)
+    return any(IMAGE_NAME.fullmatch(name) for _, found in folders for name in found.images)
+
+
+def _walk(
+    root: str, start: str, enters: Callable[[str], bool], contents: Callable[[str], Contents]
+) -> Iterator[tuple[str, Contents]]:
     ancestors = {os.path.realpath(root)} if start else set()
     pending = [(start, ancestors)]
     while pending:

@@ -3,6 +3,7 @@ import pytest
 from record_support import fetch
 
 import ginfeed
+from ginfeed.registry.core.fields import Fields
 from support import noise
 
 X, Y = noise(4), np.array([0, 2, 1, 0])
@@ -31,6 +32,17 @@ def test_rows_of_different_shapes_come_back_as_given():
     assert column("label", [[3, 1], [], [2]]) == [[3, 1], [-1, -1], [2, -1]]
 
 
+def test_dense_fields_and_instance_masks_may_differ_in_size():
+    depths, masks = [np.ones([2, 3], np.uint16), np.ones([4, 1], np.uint16)], [np.ones([2, 2, 3]), np.ones([0, 4, 1])]
+    source = ginfeed.from_arrays(train={"depth": depths, "boxes_mask": masks})
+    with pytest.raises(ginfeed.DataError, match=r"FIELD_KINDS = \{'depth': 'dense'\}"):
+        source.open("train", ["depth"])
+    split = source.open("train", Fields(["depth"], {"depth": "dense"}))
+    for index in range(2):
+        np.testing.assert_array_equal(fetch(split, index)["depth"], depths[index], strict=True)
+        assert fetch(split, index)["boxes_mask"].shape == masks[index].shape
+
+
 def test_views_of_arrays_are_read_in_their_own_order():
     assert column("image", X[::-1, :, ::2]) == X[::-1, :, ::2].tolist()
 
@@ -54,7 +66,9 @@ def test_identity_follows_the_values():
     [
         ((X, Y), "must be a dict"),
         ({"image": X, "label": Y[:3]}, "differ in length"),
-        ({"image": X / 255}, "must be uint8"),
+        ({"image": X * 1j}, "real numbers"),
+        ({"image": [X[0], X[1, :4] / 255]}, "one dtype"),
+        ({"image": np.zeros([2, 13, 64, 64], np.uint16)}, "channels last"),
         ({"image": X.transpose(0, 3, 1, 2)}, "channels last"),
         ({"image": [X[0], X[1, :4, :, :1]]}, "same channels"),
         ({"image": ["cat/a.jpg"]}, "not paths"),

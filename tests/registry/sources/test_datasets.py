@@ -10,8 +10,10 @@ from annotation_support import ids
 from file_support import encoded
 from PIL import Image
 from record_support import fetch, rows
+from step_support import op_by_op
 
 import ginfeed
+from ginfeed.registry.core.fields import Fields
 from support import joined, noise
 
 X = noise(6, 6, 7)
@@ -33,6 +35,11 @@ class Items:
 
 def opened(items, *fields):
     return ginfeed.from_dataset(train=items).open("train", fields or ("image", "label"))
+
+
+def first_example(items, *lines):
+    pipe = ginfeed.load(data=ginfeed.from_dataset(train=items), batch_size=1, bindings=list(lines))
+    return {name: rows[0] for name, rows in op_by_op(pipe, [0]).items()}
 
 
 def test_items_reach_their_rows_and_one_that_raises_is_a_bad_record(caplog):
@@ -69,12 +76,57 @@ def test_items_are_read_on_several_threads_at_once():
         (Image.fromarray(X[0]).convert("CMYK"), X[0]),
         (Image.fromarray(X[0]).convert("P"), Image.fromarray(X[0]).convert("P").convert("RGB")),
         (Image.fromarray(X[0, ..., 0].astype(np.uint16) * 257), X[0][..., [0, 0, 0]]),
-        (b"file\0", b"file\0"),
-        ({"bytes": b"file", "path": "a.png"}, b"file"),
+        (encoded(X[0]), X[0]),
+        ({"bytes": encoded(X[0]), "path": "a.png"}, X[0]),
     ],
 )
 def test_an_image_may_have_any_usual_form(image, expected):
-    assert np.array(fetch(opened([(image, 0)]), 0)["image"], object).tolist() == np.array(expected, object).tolist()
+    np.testing.assert_array_equal(first_example([(image, 0)])["image"], expected, strict=True)
+
+
+def test_pillow_images_and_arrays_may_stand_side_by_side():
+    np.testing.assert_array_equal(first_example([X[1, ..., 0], PAIRS[0][0]])["image"], X[1][..., [0, 0, 0]])
+    np.testing.assert_array_equal(first_example([X[1, ..., 0], X[0]])["image"], X[1][..., [0, 0, 0]])
+
+
+DEEP = np.random.RandomState(0).randint(0, 2**16, (12, 14, 5)).astype(np.uint16)
+
+
+@pytest.mark.parametrize(
+    ("image", "expected"),
+    [
+        (DEEP, DEEP),
+        (DEEP.transpose(2, 0, 1) / 8, DEEP / 8),
+        (Image.fromarray(DEEP[..., 0]), DEEP[..., :1]),
+        (Image.fromarray(DEEP[..., 0] / np.float32(8)), DEEP[..., :1] / 8),
+        (Image.fromarray(X[0]).convert("RGBA"), np.dstack([X[0], np.full([6, 7], 255)])),
+    ],
+)
+def test_an_image_can_keep_its_bands_and_values(image, expected):
+    lines = "decode.image.channels = 'keep'", "decode.image.value_range = (0, 255)"
+    np.testing.assert_array_equal(first_example([image], *lines)["image"], expected)
+
+
+def test_a_pillow_image_keeps_its_transparency_for_the_background():
+    (image := Image.fromarray(X[0])).putalpha(0)
+    assert (first_example([image], "decode.image.background = 7")["image"] == 7).all()
+
+
+def test_dense_fields_and_instance_masks_may_differ_in_size():
+    masks = [np.ones([2, 12, 14], bool), np.zeros([0, 6, 7], bool)]
+    items = [
+        {
+            "image": DEEP[:n, : n + n // 6],
+            "depth": DEEP[:n, : n + n // 6, 0],
+            "boxes": [[0, 0, 1, 1]] * len(m),
+            "masks": m,
+        }
+        for n, m in zip((12, 6), masks, strict=True)
+    ]
+    split = ginfeed.from_dataset(train=items).open("train", Fields(["depth", "boxes_mask"], {"depth": "dense"}))
+    for index, item in enumerate(items):
+        np.testing.assert_array_equal(fetch(split, index)["depth"], item["depth"][..., None], strict=True)
+        np.testing.assert_array_equal(fetch(split, index)["boxes_mask"], item["masks"], strict=True)
 
 
 def test_a_target_is_a_label_a_mask_or_more_fields():
@@ -96,12 +148,13 @@ def test_a_target_is_a_label_a_mask_or_more_fields():
         ((X[0], [1, 2]), "Pad lists"),
         ((X[0], -1), "it has no 'label'"),
         ((encoded(X[0]), 0), "'image' is bytes"),
+        ((X[0].astype(np.uint16), 0), "'image' is uint16"),
         (None, "it has no 'image'"),
     ],
 )
 def test_an_item_unlike_the_others_is_a_bad_record(item, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message.replace("'", ".?'")):
-        fetch(opened(Items(lambda index: item if index == 1 else PAIRS[0], 100)), 1)
+        fetch(opened(Items(lambda index: item if index == 1 else (X[0], 0), 100)), 1)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +162,6 @@ def test_an_item_unlike_the_others_is_a_bad_record(item, message):
     [
         (iter(PAIRS), "must have a length"),
         ({"train": PAIRS}, r"from_dataset\(\*\*splits\)"),
-        ([(X[0] / 255, 0)], "float64, not uint8. Take ToTensor"),
         ([("a.png", 0)], "its image is a str"),
         ([(X[0], "cat")], "class_names="),
         ([(X[0], [0, 1, 0])], "one-hot"),
@@ -154,9 +206,9 @@ def test_identity_follows_the_items_and_not_their_paths():
     def identity(items):
         return ginfeed.from_dataset(train=items).identity()
 
-    as_dicts = [{"image": x, "label": np.int8(n % 3), "file_path": f"/a/{n}"} for n, x in enumerate(X)]
+    as_dicts = [{"image": Image.fromarray(x), "label": np.int8(n % 3), "file_path": f"/a/{n}"} for n, x in enumerate(X)]
     assert identity(PAIRS) == identity(as_dicts)
-    others = [PAIRS[:5], PAIRS[::-1], [*PAIRS[:5], (X[5], 0)], [*PAIRS[:5], (X[5] ^ 1, 2)]]
+    others = [PAIRS[:5], PAIRS[::-1], [*PAIRS[:5], (PAIRS[5][0], 0)], [*PAIRS[:5], (Image.fromarray(X[5] ^ 1), 2)]]
     assert len({identity(items) for items in (PAIRS, *others)}) == 5
 
 
