@@ -1,16 +1,18 @@
 """`MixedSplit`: the splits of a mixture's sources as one, with their examples brought to one form."""
 
+import struct
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from ginfeed.data.joined_split import JoinedSplit, specs_of
-from ginfeed.registry.codecs import image_files, mask_files, raw_pixels
+from ginfeed.registry.codecs import mask_files, npy_files, raw_pixels
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import HAS_LABEL, Example, kind_by_name
+from ginfeed.registry.core.fields import HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name
 from ginfeed.registry.geometry import annotations
+from ginfeed.registry.sources import file_fields
 from ginfeed.registry.steps.source import Split
 
 # What stands in for a field that only some sources give with their boxes.
@@ -26,9 +28,15 @@ class MixedSplit(JoinedSplit):
 
     def __init__(self, sources: Mapping[str, Split], names: Sequence[str], fields: Sequence[str]) -> None:
         self.sources, self.names, self._fields = sources, names, fields
+        self._declared = file_fields.declared(fields)
+        self._as_rgb: set[str] = set()  # the images that are grey in some sources and RGB in others
         super().__init__(sources)
         self._numbers = np.array([names.index(name) for name in self.parts], np.int32)
         self._firsts = np.array([self.spans[name].start if name in self.spans else 0 for name in names], np.int64)
+
+    @property
+    def kinds(self) -> Mapping[str, Kind]:
+        return {**super().kinds, **self._declared}
 
     def of_source(self, number: int | None) -> Split:
         names = list(self.sources) if number is None else [name for name in self.sources if name == self.names[number]]
@@ -83,9 +91,17 @@ class MixedSplit(JoinedSplit):
 
     def _common_form(self, field: str, having: Mapping[str, tf.Tensor]) -> tf.TensorSpec:
         kind, dtypes = self.kinds.get(field, kind_by_name(field)), {value.dtype for value in having.values()}
-        if kind in ("image", "mask"):
-            return tf.TensorSpec(None, tf.string if tf.string in dtypes else tf.uint8 if kind == "image" else tf.int32)
         shapes = [value.shape for value in having.values()]
+        if kind == "mask":
+            return tf.TensorSpec(None, tf.string if tf.string in dtypes else tf.int32)
+        if kind in PER_PIXEL:
+            bands = {shape[2] if shape.rank == 3 else 1 for shape in shapes}
+            if kind == "image" and dtypes == {tf.uint8} and bands == {1, 3}:
+                self._as_rgb.add(field)
+                return tf.TensorSpec(None, tf.uint8)
+            return tf.TensorSpec(None, dtypes.pop() if len(dtypes) == len(bands) == 1 else tf.string)
+        if field == INSTANCE_MASKS and all(shape.rank == 3 for shape in shapes):
+            shapes = [tf.TensorShape([None] * 3)]  # they have their images' sizes
         if field == "label" and all(dtype.is_integer for dtype in dtypes):
             longest = max(shape.num_elements() or 0 for shape in shapes)
             return tf.TensorSpec([longest] if any(shape.rank for shape in shapes) else [], tf.int64)
@@ -108,8 +124,13 @@ class MixedSplit(JoinedSplit):
                 value = tf.fill(form.shape, -1 if form.dtype.is_integer else 0)
             elif value is None:
                 value = _MARKS[field] if field in _MARKS else tf.fill(tf.shape(example["boxes"])[:1], _FLAGS[field])
-            elif kind in ("image", "mask") and value.dtype != tf.string:
-                value = _as_form(value, kind == "image", form.dtype == tf.string)
+            elif kind == "mask" and value.dtype != tf.string:
+                value = mask_files.as_ids(value)
+                value = raw_pixels.bytes_of(value) if form.dtype == tf.string else value
+            elif kind in PER_PIXEL and value.dtype != tf.string:
+                value = value[..., None] if value.shape.rank == 2 else value
+                value = tf.tile(value, [1, 1, 3]) if field in self._as_rgb and value.shape[2] == 1 else value
+                value = _as_file(value) if form.dtype == tf.string else value
             elif field == "label" and form.dtype.is_integer and form.shape.rank:
                 value = tf.concat([tf.reshape(value, [-1]), tf.fill(form.shape, np.int64(-1))], 0)[: form.shape[0]]
                 value = tf.ensure_shape(value, form.shape)
@@ -117,9 +138,12 @@ class MixedSplit(JoinedSplit):
         return result
 
 
-def _as_form(pixels: tf.Tensor, is_image: bool, as_file: bool) -> tf.Tensor:
-    """Pixels in memory as RGB or ids or, if other sources have files, as the raw kind of file."""
-    pixels = image_files.to_rgb(pixels) if is_image else mask_files.as_ids(pixels)
-    if not as_file:
-        return pixels
-    return raw_pixels.encode_in_graph(pixels) if is_image else raw_pixels.bytes_of(pixels)
+def _as_file(pixels: tf.Tensor) -> tf.Tensor:
+    """Pixels as the quickest file to decode that keeps their bands and values, for sources whose pixels differ."""
+    if pixels.dtype == tf.uint8 and pixels.shape[2] in (1, 3):
+        return raw_pixels.encode_in_graph(pixels) if pixels.shape[2] == 3 else tf.io.encode_png(pixels, compression=0)
+    pixels = tf.cast(pixels, tf.float32) if pixels.dtype in (tf.float16, tf.bfloat16) else pixels
+    start = f"{{'descr': '{np.dtype(pixels.dtype.as_numpy_dtype).str}', 'fortran_order': False, 'shape': ("
+    sides, end = tf.strings.reduce_join(tf.as_string(tf.shape(pixels), width=10) + ","), ")}\n"
+    prefix = npy_files.START + struct.pack("<BBH", 1, 0, len(start) + 3 * 11 + len(end))
+    return tf.strings.join([prefix + start.encode(), sides, end, raw_pixels.bytes_of(pixels)])

@@ -21,7 +21,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
     flags.DEFINE_integer(
         "max_side", None, "Shrinks examples whose longer side exceeds this.", 1, flag_values=flag_values
     )
-    encodings = "keep copies the files that need no shrinking; raw is the largest, and the fastest to read."
+    encodings = "keep copies the files that need no shrinking; raw is the fastest to read. Only keep holds deep images."
     flags.DEFINE_enum("encoding", "keep", ["keep", "jpeg", "raw"], encodings, flag_values)
     flags.DEFINE_integer("quality", 95, "The quality of the JPEGs that it encodes.", 1, 100, flag_values)
     flags.DEFINE_integer(

@@ -1,6 +1,7 @@
-"""Shrinks and encodes an example's images for `ginfeed pack`, and scales its masks, boxes and keypoints to match."""
+"""Shrinks and encodes an example's images for `ginfeed pack`, and scales its other fields to match."""
 
-import io
+import contextlib
+import logging
 from typing import Literal
 
 import numpy as np
@@ -8,15 +9,15 @@ import tensorflow as tf
 from PIL import Image
 
 from ginfeed.config.settings import Config
-from ginfeed.registry.codecs import image_files, pillow_masks, raw_pixels
-from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.codecs import band_files, exif, image_files, pillow_files, python_files, raw_pixels
+from ginfeed.registry.core.errors import ConfigError, DataError
+from ginfeed.registry.core.fields import INSTANCE_MASKS, Example, Kind, kind_in
+from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.geometry import annotations
-from ginfeed.tools.support import reading
+from ginfeed.tools.support import pack_bands, pack_masks, reading
+from ginfeed.tools.support.pack_bands import Pixels, Size
 
-Size = tuple[int, int]  # width and height, as in Pillow
-
-_PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # offsets in the file
+_log = logging.getLogger("ginfeed")
 
 
 class Repacker:
@@ -25,102 +26,145 @@ class Repacker:
     def __init__(
         self, config: Config, *, encoding: Literal["keep", "jpeg", "raw"], max_side: int | None, quality: int
     ) -> None:
-        self._encoding, self._max_side, self._quality = encoding, max_side, quality
-        dct, apply_exif = reading.decode_options(config)
-
-        def decode(data: tf.Tensor) -> tf.Tensor:
-            return image_files.read(image_files.open_image(data, dct=dct, apply_exif=apply_exif), None, dct=dct).pixels
-
-        self._decode = reading.traced(decode, tf.string)
+        self._config, self._encoding, self._max_side, self._quality = config, encoding, max_side, quality
+        self._conversion, (dct, apply_exif) = reading.conversion(config), reading.decode_options(config)
+        options = self._conversion.file_options(dct, apply_exif)
+        self._options = options._replace(with_transparency=not self._conversion.keeps_alpha)
+        self._read_image = pack_bands.Reader(self._options)
+        if "dense" in config.field_kinds.values():
+            self._read_dense = pack_bands.Reader(band_files.Options(dct, apply_exif))
         self._orientation = reading.traced(image_files.orientation, tf.string) if apply_exif else None
+        self._warnings: dict[str, object] = {}
 
     def __call__(self, example: Example) -> Example:
-        """Every image and mask becomes bytes. Files are decoded even if they are kept, to find the bad ones."""
-        images = {name: self._pixels(value) for name, value in example.items() if kind_by_name(name) == "image"}
+        """Images, masks and dense fields become bytes. Files are decoded even if they are kept, to find bad ones."""
+        images = {name: self._read_image(example[name]) for name in self._names(example, "image")}
+        dense = {name: self._read_dense(example[name]) for name in self._names(example, "dense")}
         repacked = {**example, **{name: self._encode_image(example[name], pixels) for name, pixels in images.items()}}
-        if not images:
+        if not (images or dense):
             return repacked
-        size = images.get("image", next(iter(images.values()))).size
-        repacked |= self._annotations_in_pixels(example, size)
+        size = images.get("image", next(iter((images | dense).values()))).size
+        is_turned = bool(dense) or annotations.AS_STORED in example
+        orientation = self._orientation_of(example.get("image")) if is_turned else 1
+        repacked |= _annotations_in_pixels(example, size, orientation)
         for mark in (annotations.IN_FRACTIONS, annotations.AS_STORED):
             repacked.pop(mark, None)
         if (stated := tuple(np.asarray(repacked.pop(annotations.SIZE, (0, 0))).tolist())) not in (size[::-1], (0, 0)):
             raise DataError(f"its image has the height and width {size[::-1]}, but its annotation has {stated}.")
-        for name in (name for name in example if kind_by_name(name) == "mask"):
+        for name in self._names(example, "mask"):
             own = images[image_name].size if (image_name := name.removesuffix("mask") + "image") in images else size
-            repacked[name] = _encode_mask(name, example[name], own, self._shrunk_size(own))
+            repacked[name] = pack_masks.encode_mask(name, example[name], own, self._shrunk_size(own))
+        for name, pixels in dense.items():
+            turn = 1 if repacked.get("image") is example.get("image") else orientation
+            repacked[name] = self._encode_dense(name, example[name], pixels, size, turn)
+        if INSTANCE_MASKS in self._names(example, "per_box"):
+            turn = orientation if np.any(example.get(annotations.AS_STORED)) else 1
+            repacked[INSTANCE_MASKS] = pack_masks.encode_instances(
+                example[INSTANCE_MASKS], size, self._shrunk_size(size), turn
+            )
         x, y = np.divide(self._shrunk_size(size), size)
-        if "keypoints" in example and (points := repacked["keypoints"]).shape[-1] == 2:
-            repacked["keypoints"] = np.concatenate([points, np.full_like(points[..., :1], annotations.VISIBLE)], -1)
-        for name, factors in {"boxes": [x, y, x, y], "keypoints": [x, y, 1]}.items():
-            if name in example:
-                repacked[name] = (repacked[name] * factors).astype(np.float32)
+        for name in self._names(example, "boxes"):
+            repacked[name] = (repacked[name] * [x, y, x, y]).astype(np.float32)
+        for name in self._names(example, "keypoints"):
+            if (points := repacked[name]).shape[-1] == 2:
+                points = np.concatenate([points, np.full_like(points[..., :1], annotations.VISIBLE)], -1)
+            repacked[name] = (points * [x, y, 1]).astype(np.float32)
         return repacked
 
-    def _annotations_in_pixels(self, example: Example, size: Size) -> Example:
-        if not {annotations.IN_FRACTIONS, annotations.AS_STORED} & example.keys():
-            return {}
-        names = ("boxes", "keypoints", annotations.SIZE, annotations.IN_FRACTIONS, annotations.AS_STORED)
-        with tf.device("CPU"):
-            given = {name: tf.constant(example[name]) for name in names if name in example}
-            if self._orientation and annotations.AS_STORED in example and isinstance(file := example["image"], bytes):
-                given[annotations.ORIENTATION] = tf.constant(self._orientation(file))
-            return {name: value.numpy() for name, value in annotations.in_pixels(given, size[::-1]).items()}
+    def _names(self, example: Example, kind: Kind) -> list[str]:
+        return [name for name in example if kind_in(self._config.fields, name) == kind]
 
-    def _pixels(self, value: bytes | np.ndarray) -> Image.Image:
-        if isinstance(value, bytes):
-            return Image.fromarray(self._decode(value))
-        return Image.fromarray(np.asarray(image_files.to_rgb(tf.constant(value))))
+    def _orientation_of(self, value: object) -> int:
+        """The EXIF orientation that decoding applies to a file."""
+        return int(self._orientation(value)) if self._orientation and isinstance(value, bytes) else 1
 
     def _shrunk_size(self, size: Size) -> Size:
         scale = min(1.0, (self._max_side or max(size)) / max(size))
         return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
-    def _encode_image(self, original: bytes | np.ndarray, image: Image.Image) -> bytes:
-        size, is_file = self._shrunk_size(image.size), isinstance(original, bytes)
-        is_jpeg = isinstance(original, bytes) and original.startswith(b"\xff\xd8\xff")
-        if size == image.size and {"keep": is_file, "jpeg": is_jpeg, "raw": False}[self._encoding]:
-            return reading.as_bytes(original)
-        image = image.resize(size, Image.Resampling.BICUBIC)
+    def _encode_image(self, original: bytes | np.ndarray, pixels: Pixels) -> bytes:
+        size, file = self._shrunk_size(pixels.size), original if isinstance(original, bytes) else b""
+        is_jpeg = file.startswith(image_files.JPEG_START)
+        if size == pixels.size and {"keep": file, "jpeg": is_jpeg, "raw": False}[self._encoding]:
+            return file
+        if self._options.cuts_16_bits and not is_jpeg and pillow_files.is_16_bit(file):
+            pixels = self._uncut(file, pixels)
+        if self._encoding != "keep":
+            pixels = Pixels(self._grey_or_rgb(pixels))
+        count, conversion = pixels.values.shape[2], self._conversion
+        is_laid = conversion.background is not None and conversion.count_colors(count, pixels.has_alpha) < count
+        if is_laid and size != pixels.size:
+            values = pack_bands.resized_with_alpha(pixels.values, size)
+        else:
+            values = pack_bands.resized(pixels.values, size, Image.Resampling.BICUBIC)
         if self._encoding == "raw":
-            return raw_pixels.encode(np.asarray(image))
-        as_jpeg = is_jpeg or self._encoding == "jpeg"
-        return _encode(image, "JPEG", quality=self._quality) if as_jpeg else _encode(image)
+            return raw_pixels.encode(values if values.shape[2] == 3 else values.repeat(3, 2))
+        if is_jpeg or self._encoding == "jpeg":
+            return pack_bands.jpeg(values, self._quality)
+        return pack_bands.lossless(pixels._replace(values=values))
+
+    def _uncut(self, file: bytes, cut: Pixels) -> Pixels:
+        """All bits of a file of which the config reads 8, if the pack can hold them and would give the same 8."""
+        if self._encoding == "keep":
+            with contextlib.suppress(DataError):
+                whole = Pixels(*band_files.read(file, self._options._replace(cuts_16_bits=False)))
+                if whole.values.dtype.kind == "u" and np.array_equal(whole.values >> 8, cut.values):
+                    return whole
+        if cut.values.dtype == np.uint8:
+            self._warn_once("Some images have more than 8 bits a sample. The pack holds the 8 that this config reads.")
+        return cut
+
+    def _grey_or_rgb(self, pixels: Pixels) -> np.ndarray:
+        """The uint8 bands for a JPEG or raw pixels. It raises unless they hold all that the config reads."""
+        conversion, (values, has_alpha) = self._conversion, pixels
+        count, is_opaque = values.shape[2], python_files.is_opaque(values)
+        colors = int(conversion.count_colors(count, has_alpha or (is_opaque and conversion.channels != "keep")))
+        is_laid = conversion.background is not None and colors < count
+        fits = (3,) if conversion.channels == "keep" and self._encoding == "raw" else (1, 3)
+        if values.dtype != np.uint8 or colors not in fits or (is_laid and conversion.value_range):
+            # To a config for 8-bit RGB, such an image is a bad record.
+            raise (DataError if conversion == Conversion() else ConfigError)(
+                f"its image has {count} band{'s' * (count > 1)} of {values.dtype.name}, and "
+                f"--encoding={self._encoding} holds only 8-bit {'RGB' if self._encoding == 'raw' else 'grey and RGB'}. "
+                "Use --encoding=keep."
+            )
+        if colors < count and not is_opaque:
+            fate = "laid on decode.image.background" if is_laid else "without their alpha"
+            self._warn_once(f"Some images are transparent. The pack holds them as this config reads them: {fate}.")
+        if not is_laid:
+            return values[..., :colors]
+        laying = conversion._replace(channels=3 if isinstance(conversion.background, tuple) else "keep")
+        with tf.device("CPU"):
+            return laying.apply(band_files.Bands(tf.constant(values), has_alpha, 255), colors).numpy()
+
+    def _encode_dense(self, name: str, original: bytes | np.ndarray, pixels: Pixels, size: Size, turn: int) -> bytes:
+        """Whatever --encoding says, a file is copied if it can be. `turn` is the orientation that its image loses."""
+        file, shrunk = original if isinstance(original, bytes) else b"", self._shrunk_size(size)
+        if turn > 1 and self._orientation_of(original) == 1:  # `decode.image` would turn it, if it then fits
+            turned = exif.upright_array(pixels.values, turn)
+            if turned.shape[1::-1] == size:
+                file, pixels = b"", pixels._replace(values=turned)
+        if pixels.size != size and not (shrunk == size == pixels.size[::-1]):
+            raise DataError(f"its {name} is {pixels.size} pixels across and down, and its image is {size}.")
+        if shrunk == size:
+            return file or pack_bands.lossless(pixels)
+        # A target image shrinks as its input does. Other values must not overshoot, as a depth might below zero.
+        resampling = Image.Resampling.BICUBIC if pixels.values.dtype == np.uint8 else Image.Resampling.BILINEAR
+        if name in self._config.missing_values or not np.isfinite(pixels.values).all():
+            resampling = Image.Resampling.NEAREST
+        return pack_bands.lossless(pixels._replace(values=pack_bands.resized(pixels.values, shrunk, resampling)))
+
+    def _warn_once(self, text: str) -> None:
+        if self._warnings.setdefault(text, token := object()) is token:  # several threads may get here at once
+            _log.warning("%s To keep all, use --encoding=keep and no --max_side.", text)
 
 
-def _encode_mask(name: str, mask: bytes | np.ndarray, size: Size, shrunk: Size) -> bytes:
-    """Shrinks and encodes a mask. A PNG keeps its mode, so that the config's decoder finds the same values in it."""
-    if isinstance(mask, bytes) and size == shrunk:
-        return mask
-    if isinstance(mask, np.ndarray):
-        if mask.dtype.kind not in "iub" or mask.size != mask.shape[0] * mask.shape[1]:
-            raise DataError(f"its {name} is {mask.dtype} {mask.shape}, and not one integer a pixel.")
-        values = mask.reshape(mask.shape[:2])
-        image = Image.fromarray(values.astype(np.uint8 if 0 <= values.min() <= values.max() < 256 else np.int32))
-    elif mask.startswith(b"\x89PNG"):
-        image = _decode_png(name, mask)
-    elif mask.startswith(pillow_masks.STARTS):
-        image = pillow_masks.read(mask, size)
-    elif len(mask) == 4 * size[0] * size[1]:
-        image = Image.fromarray(np.frombuffer(mask, "<i4").reshape(size[::-1]))
-    else:
-        raise DataError(f"its {name} is no PNG, TIFF, GIF or BMP, nor an int32 for each pixel of its image.")
-    if image.size != size:
-        raise DataError(f"its {name} is {image.size} pixels across and down, and its image is {size}.")
-    image = image.resize(shrunk, Image.Resampling.NEAREST)
-    return np.asarray(image, "<i4").tobytes() if image.mode == "I" else _encode(image)
-
-
-def _decode_png(name: str, data: bytes) -> Image.Image:
-    try:
-        (image := Image.open(io.BytesIO(data), formats=["PNG"])).load()
-    except Exception as error:  # Pillow's parsers raise all kinds
-        raise DataError(f"its {name} is damaged: {error}") from None
-    if data[_PNG_COLOUR_TYPE] == 0 and data[_PNG_DEPTH] in (2, 4):  # Pillow stretches these to 0..255
-        return Image.fromarray(np.asarray(image) // (255 // (2 ** data[_PNG_DEPTH] - 1)))
-    return image
-
-
-def _encode(image: Image.Image, file_format: str = "PNG", **options: int) -> bytes:
-    image.save(file := io.BytesIO(), file_format, **options)
-    return file.getvalue()
+def _annotations_in_pixels(example: Example, size: Size, orientation: int) -> Example:
+    if not {annotations.IN_FRACTIONS, annotations.AS_STORED} & example.keys():
+        return {}
+    names = ("boxes", "keypoints", annotations.SIZE, annotations.IN_FRACTIONS, annotations.AS_STORED)
+    with tf.device("CPU"):
+        given = {name: tf.constant(example[name]) for name in names if name in example}
+        if np.any(example.get(annotations.AS_STORED)):
+            given[annotations.ORIENTATION] = tf.constant(orientation)
+        return {name: value.numpy() for name, value in annotations.in_pixels(given, size[::-1]).items()}

@@ -13,11 +13,11 @@ import tensorflow as tf
 
 from ginfeed.data.selection import split_names
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, kind_in
 from ginfeed.registry.core.text import printable
-from ginfeed.registry.sources import filesystem
+from ginfeed.registry.sources import file_fields, filesystem
 from ginfeed.registry.sources.records import manifest
-from ginfeed.registry.sources.records.record_fields import LABELS, WITHHELD_BOXES
+from ginfeed.registry.sources.records.record_fields import BOX_KINDS, LABELS, WITHHELD_BOXES
 from ginfeed.registry.sources.records.tfrecord import DEFAULT_KEYS
 from ginfeed.runtime.bad_records import plain_message
 from ginfeed.runtime.engine import Engine
@@ -76,7 +76,7 @@ class _Packer:
 
     def __init__(self, engine: Engine, spelling: str, repack: Repack) -> None:
         split, self._repack, self._on_error = engine.split(spelling), repack, engine.config.on_error
-        self.selection = engine.selection(spelling)
+        self.selection, self._fields = engine.selection(spelling), engine.config.fields
         self._specs: dict[str, tf.TensorSpec] = {}
 
         def fetch(index: tf.Tensor) -> Example:
@@ -85,10 +85,11 @@ class _Packer:
             return example
 
         self._fetch = reading.traced(fetch)
-        _refuse_unstorable(self._specs, split.kinds)
+        _refuse_unstorable(self._specs, self._fields, split.kinds)
         label = self._specs.get("label")
         self.max_labels = label.shape[0] if label is not None and label.shape.rank else None
-        self.num_keypoints = self._specs["keypoints"].shape[-2] if "keypoints" in self._specs else None
+        points = [spec for name, spec in self._specs.items() if kind_in(self._fields, name) == "keypoints"]
+        self.num_keypoints = points[0].shape[-2] if points else None
         self._extra_fields = (
             {WITHHELD_BOXES: 1} if "boxes" in engine.config.fields and "boxes" not in self._specs else {}
         )
@@ -98,7 +99,9 @@ class _Packer:
 
     def _record(self, index: int) -> bytes:
         try:
-            return _serialise(self._repack(self._fetch(index)) | self._extra_fields)
+            return _serialise(self._repack(self._fetch(index)) | self._extra_fields, self._fields)
+        except ConfigError as error:
+            raise ConfigError(printable(f"Cannot pack {self.selection.split.describe(index)}: {error}")) from None
         except (DataError, tf.errors.OpError) as error:
             self.selection.split.check_storage(index)
             problem = printable(f"{self.selection.split.describe(index)}: {plain_message(error)}")
@@ -107,36 +110,45 @@ class _Packer:
                 f"{problem}\nMend it, or pass --gin_param=\"ON_ERROR = 'mask'\" to keep it as a bad record."
             )
         _log.warning("Packing a bad record with an empty image, so that the others keep their indices. %s", problem)
-        return _serialise({name: _blank(name, spec) for name, spec in self._specs.items()} | self._extra_fields)
+        blanks = {name: _blank(name, spec, self._fields) for name, spec in self._specs.items()}
+        return _serialise(blanks | self._extra_fields, self._fields)
 
 
-def _refuse_unstorable(specs: Mapping[str, tf.TensorSpec], kinds: Mapping[str, str]) -> None:
+def _refuse_unstorable(specs: Mapping[str, tf.TensorSpec], fields: Sequence[str], kinds: Mapping[str, str]) -> None:
+    """`kinds` are the split's own, which records do not keep."""
+    declared = file_fields.declared(fields)
     for name, spec in specs.items():
-        if kinds.get(name, kind := kind_by_name(name)) != kind:
+        kind, remedy = kind_in(fields, name), "Change it"
+        if name not in declared and kinds.get(name, kind) != kind:
+            remedy = f"Bind FIELD_KINDS = { {**declared, name: kinds[name]} }"
             fault = f"its name does not tell that it is of the kind '{kinds[name]}'"
         elif name in LABELS and not spec.dtype.is_integer:
             fault = f"it is {spec.dtype.name}, and records hold labels as class numbers"
-        elif kind == "image" and spec.dtype not in (tf.string, tf.uint8):
-            fault = f"it is {spec.dtype.name}, and not a file or uint8 pixels"
-        elif spec.shape.rank > 1 and kind not in ("image", "mask") and name not in ("boxes", "keypoints"):
+        elif kind in PER_PIXEL and spec.shape.rank not in ((0,) if spec.dtype == tf.string else (2, 3)):
+            fault = f"it has the shape {spec.shape}, and is neither a file nor [H, W] or [H, W, C]"
+        elif spec.shape.rank > 1 and kind not in (*PER_PIXEL, "boxes", "keypoints") and name != INSTANCE_MASKS:
+            if kind == "other" and spec.shape.rank <= 3:
+                remedy = f"If it has its image's size, bind FIELD_KINDS = { {**declared, name: 'dense'} }. Or change it"
             fault = f"it has the shape {spec.shape}, and records hold flat lists"
         else:
             continue
-        raise ConfigError(f"Cannot pack the field '{name}': {fault}. Change it, or leave it out of Pipeline.fields.")
+        raise ConfigError(f"Cannot pack the field '{name}': {fault}. {remedy}, or leave it out of Pipeline.fields.")
 
 
-def _blank(name: str, spec: tf.TensorSpec) -> bytes | np.ndarray:
-    if kind_by_name(name) in ("image", "mask"):
+def _blank(name: str, spec: tf.TensorSpec, fields: Sequence[str]) -> bytes | np.ndarray:
+    if file_fields.is_file(fields, name):
         return b""
+    if name == INSTANCE_MASKS:
+        return np.full(spec.shape[0] or 0, b"", object)
     return np.full([side or 0 for side in spec.shape], b"" if spec.dtype == tf.string else 0, spec.dtype.as_numpy_dtype)
 
 
-def _serialise(example: Example) -> bytes:
+def _serialise(example: Example, fields: Sequence[str]) -> bytes:
     example, record = {"label": _UNLABELLED, **example}, tf.train.Example()
     real_boxes = example.pop("boxes_valid").astype(bool) if "boxes_valid" in example else slice(None)
     for name, value in example.items():
         values = np.array(value, object if isinstance(value, bytes) else None)
-        if name in ("boxes", "keypoints") or name.startswith("boxes_"):
+        if kind_in(fields, name) in BOX_KINDS:
             values = values[real_boxes]
         elif name in LABELS and values.ndim:
             values = values[values != -1]

@@ -14,6 +14,7 @@ from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs.image_files import Dct
 from ginfeed.registry.core.fields import Example
+from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.steps.source import Split
 from ginfeed.runtime.in_place import cores
 
@@ -73,6 +74,12 @@ def decode_options(config: Config) -> DecodeOptions:
     """How the config decodes images."""
     bound = decoder_arguments(config, "decode.image")
     return DecodeOptions(dct=bound.get("dct", "accurate"), apply_exif=bound.get("exif", "apply") == "apply")
+
+
+def conversion(config: Config) -> Conversion:
+    """What the config makes of an image's bands and values."""
+    bound = decoder_arguments(config, "decode.image")
+    return Conversion(**{name: bound[name] for name in Conversion._fields if name in bound})
 
 
 def as_bytes(value: bytes | np.ndarray) -> bytes:

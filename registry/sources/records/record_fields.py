@@ -53,23 +53,25 @@ class ParseOptions:
     def keys_for(
         self, fields: Sequence[str], default_keys: Mapping[str, Sequence[str]], present: Collection[str], where: str
     ) -> dict[str, str]:
-        """The key of each of `fields` that the data has. Only a mask may be absent without the user saying so."""
+        """The key of each of `fields` that the data has. A test set may lack masks and dense fields."""
         chosen = {}
+        listed = ", ".join(sorted(k for k in present if not k.endswith(LENGTHS))[:_MAX_KEYS_LISTED]) or "none"
         flags = [flag for flag in self.box_flags if self.key(flag, default_keys.get(flag, ()), present) in present]
         for field in [*fields, *(flags if "boxes" in fields else [])]:
             if (key := self.key(field, default_keys.get(field, ()), present)) is None:
                 continue
             if key in present:
                 chosen[field] = key
-            elif (kind := kind_in(fields, field)) != "mask" and not (kind in BOX_KINDS and WITHHELD_BOXES in present):
-                listed = ", ".join(sorted(k for k in present if not k.endswith(LENGTHS))[:_MAX_KEYS_LISTED]) or "none"
+            elif (kind := kind_in(fields, field)) not in ("mask", "dense") and not (
+                kind in BOX_KINDS and WITHHELD_BOXES in present
+            ):
                 unlabelled = " If the data has no labels, map it to None, or leave it out of Pipeline.fields."
                 raise DataError(
                     f"{where} has no key '{key}' for the field '{field}'. Its keys are: {listed}. "
                     f"{self.hint(field)}{unlabelled if field == 'label' else ''}"
                 )
-            elif field in self.features or (kind == "mask" and field not in _USUAL_MASKS):
-                text = f"It has no key '{key}', so this split has no '{field}'."
+            elif field in self.features or (kind not in BOX_KINDS and field not in _USUAL_MASKS):
+                text = f"It has no key '{key}', so this split has no '{field}'. Its keys are: {listed}."
                 notices.warn("missing_key", where, text, f"Unless that is meant, correct the key. {self.hint(field)}")
         return chosen
 

@@ -10,6 +10,7 @@ from annotation_support import write_coco
 from file_support import encoded, photo, record, write, write_shard
 
 import ginfeed
+from ginfeed.registry.codecs import npy_files
 from ginfeed.runtime import shares
 from ginfeed.tools import cli
 from support import assert_same, joined, noise, take
@@ -217,3 +218,20 @@ def test_a_source_with_a_share_is_not_emptied_in_silence_and_one_without_is_left
 def test_an_order_by_class_takes_an_unlabelled_source_and_nearly_equal_classes_are_named(caplog):
     pipe = load({"a": part(4, ["cat"]), "b": part(2, ["Cat"]), "c": part(2)}, "Pipeline.order = @order.weighted()")
     assert sorted(pipe.batch_at("train", 0)["label"]) == [-1, -1, 0, 0, 0, 0, 1, 1] and "almost alike" in caplog.text
+
+
+def test_arrays_keep_their_bits_and_bands_beside_files_and_beside_other_dtypes(tmp_path):
+    image, depth = np.random.RandomState(0).randint(0, 4096, (3, 4, 6, 5)).astype(np.uint16), np.arange(72.0) / 8
+    depth = depth.reshape(3, 4, 6)
+    write_shard(
+        tmp_path / "train.tfrecord", [record(image=npy_files.encode(image[0]), depth=npy_files.encode(depth[0]))]
+    )
+    data = {
+        "files": str(tmp_path / "train.tfrecord"),
+        "integers": ginfeed.from_arrays(train={"image": image[1:2], "depth": depth[1:2].astype(np.float32)}),
+        "floats": ginfeed.from_arrays(train={"image": image[2:].astype(np.float32), "depth": depth[2:, ..., None]}),
+    }
+    lines = ["decode.image.channels = 'keep'", "decode.image.value_range = (0, 255)", "Pipeline.fields = ['image']"]
+    batch = load(data, *lines, "FIELD_KINDS = {'depth': 'dense'}", batch_size=3).batch_at("train", 0, training=False)
+    np.testing.assert_array_equal(batch["image"], image)
+    np.testing.assert_array_equal(batch["depth"][..., 0], depth)

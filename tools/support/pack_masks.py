@@ -1,0 +1,75 @@
+"""Shrinks and encodes segmentation masks and instance masks for `ginfeed pack`."""
+
+import io
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from ginfeed.registry.codecs import exif, instance_masks, pillow_masks
+from ginfeed.registry.core.errors import ConfigError, DataError
+from ginfeed.registry.core.fields import INSTANCE_MASKS
+from ginfeed.tools.support import pack_bands
+from ginfeed.tools.support.pack_bands import Size
+
+_PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # offsets in the file
+
+
+def encode_mask(name: str, mask: bytes | np.ndarray, size: Size, shrunk: Size) -> bytes:
+    """Shrinks and encodes a mask. A PNG keeps its mode, so that the config's decoder finds the same values in it."""
+    if isinstance(mask, bytes) and size == shrunk:
+        return mask
+    if isinstance(mask, np.ndarray):
+        if mask.dtype.kind not in "iub" or mask.size != mask.shape[0] * mask.shape[1]:
+            raise DataError(f"its {name} is {mask.dtype} {mask.shape}, and not one integer a pixel.")
+        values = mask.reshape(mask.shape[:2])
+        image = Image.fromarray(values.astype(np.uint8 if 0 <= values.min() <= values.max() < 256 else np.int32))
+    elif mask.startswith(b"\x89PNG"):
+        image = _decode_png(name, mask)
+    elif mask.startswith(pillow_masks.STARTS):
+        image = pillow_masks.read(mask, size)
+    elif len(mask) == 4 * size[0] * size[1]:
+        image = Image.fromarray(np.frombuffer(mask, "<i4").reshape(size[::-1]))
+    else:
+        raise DataError(f"its {name} is no PNG, TIFF, GIF or BMP, nor an int32 for each pixel of its image.")
+    if image.size != size:
+        raise DataError(f"its {name} is {image.size} pixels across and down, and its image is {size}.")
+    image = image.resize(shrunk, Image.Resampling.NEAREST)
+    return np.asarray(image, "<i4").tobytes() if image.mode == "I" else pack_bands.by_pillow(image)
+
+
+def _decode_png(name: str, data: bytes) -> Image.Image:
+    try:
+        (image := Image.open(io.BytesIO(data), formats=["PNG"])).load()
+    except Exception as error:  # Pillow's parsers raise all kinds
+        raise DataError(f"its {name} is damaged: {error}") from None
+    if data[_PNG_COLOUR_TYPE] == 0 and data[_PNG_DEPTH] in (2, 4):  # Pillow stretches these to 0..255
+        return Image.fromarray(np.asarray(image) // (255 // (2 ** data[_PNG_DEPTH] - 1)))
+    return image
+
+
+def encode_instances(masks: np.ndarray, size: Size, shrunk: Size, orientation: int) -> np.ndarray:
+    """A string for each instance mask. Encoded ones are copied, unless they must shrink or turn by `orientation`."""
+    if masks.dtype == object:
+        if not len(masks) or (size == shrunk and orientation == 1):
+            return masks
+        with tf.device("CPU"):
+            stored_size = size if exif.turns(tf.constant(orientation))[0] else size[::-1]
+            bits = exif.upright_array(instance_masks.decode(masks, stored_size, len(masks)).numpy(), orientation)
+        bits = pack_bands.resized(bits, shrunk, Image.Resampling.NEAREST)
+        planes = (bits[..., number // 32] >> number % 32 & 1 for number in range(len(masks)))
+        return np.array(list(map(_rle, planes)), object)
+    if len(masks) and masks.shape[1:] != size[::-1]:
+        raise ConfigError(
+            f"its {INSTANCE_MASKS} is {list(masks.shape)}, and records hold only masks of the image's height and "
+            f"width, {size[::-1]}. Give them that size, or leave the field out."
+        )
+    if ((masks != 0) & (masks != masks.max(initial=0))).any():
+        raise DataError(f"its {INSTANCE_MASKS} has several values but 0. Give 0 and 1, as in `masks > 0.5`.")
+    small = (pack_bands.resized(mask[..., None], shrunk, Image.Resampling.NEAREST)[..., 0] for mask in masks)
+    return np.array(list(map(_rle, small)), object)
+
+
+def _rle(mask: np.ndarray) -> bytes:
+    changes = np.flatnonzero(np.diff(mask.ravel("F") != 0, prepend=False))
+    return instance_masks.encode_rle(np.diff(changes, prepend=0, append=mask.size).tolist(), *mask.shape)
