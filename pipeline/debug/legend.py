@@ -1,7 +1,8 @@
-"""`Legend`: turns an example's numbers back into RGB colours and class names, for display."""
+"""`Legend`: turns an example's numbers back into pixel values and class names, for display."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ Arrays = Mapping[str, np.ndarray]  # one example. A field without axes is a NumP
 
 _MAX_CLASSES_NAMED = 4
 _MIN_WEIGHT = 0.005
+_CROP_MASKS = "label.crop_masks"
 
 
 class Denormalization(NamedTuple):
@@ -38,6 +40,11 @@ class Legend:
     image_shapes: Mapping[int, tuple[int, ...]]  # the shape that a flattened image had, by its length
     branches: Mapping[str, Sequence[str]]  # the fields of each, once they have its name as a prefix
     joined: Literal["views", "frames"] | None  # what is concatenated on the channel axis
+    bands: int = 3  # of each image that is joined
+    is_deep: bool = False  # whether images may have had more than 8 bits, and so may fill little of their range
+    missing_values: Mapping[str, float] = dataclasses.field(default_factory=dict)  # of dense fields
+    dense_images: Collection[str] = ()  # the dense fields that came as uint8
+    mask_side: int | None = None  # of instance masks that are cropped to their boxes
 
     @classmethod
     def of(cls, loader: SplitLoader, state: TraceState, class_names: Sequence[str] | None) -> "Legend":
@@ -49,6 +56,12 @@ class Legend:
         shapes = [symbol.shape[-3:] for node in loader.plan.nodes for symbol in (*node.inputs, *node.outputs)]
         joins_views = any(step.entry.joins_views for step in steps)
         images = [shape for shape in shapes if shape.rank == 3 and shape.is_fully_defined()]
+        parts = [_argument(step, "count") for step in steps if step.entry.name == "augment.views" and joins_views]
+        parts += [2] * ("augment.join_frames" in names)
+        final = loader.plan.row_spec("image").shape if "image" in loader.plan.fields else tf.TensorShape([])
+        sides = [
+            _argument(x, "size") for x in _with_nested(loader.config.steps["labels"]) if x.entry.name == _CROP_MASKS
+        ]
         return cls(
             kinds=dict(state.kinds),
             denormalization=_denormalization(state, steps),
@@ -58,6 +71,11 @@ class Legend:
             image_shapes={shape.num_elements(): tuple(shape) for shape in images},
             branches={} if state.branch else dict(state.branches),
             joined="views" if joins_views else "frames" if "augment.join_frames" in names else None,
+            bands=max(final[-1] // math.prod(parts), 1) if final.rank >= 3 else 3,
+            is_deep=state.is_deep,
+            missing_values=state.missing_values,
+            dense_images=state.dense_images,
+            mask_side=max(sides, default=None),
         )
 
     def fields(self, example: Arrays, kind: Kind) -> list[str]:
@@ -65,15 +83,6 @@ class Legend:
         names = [name for name in example if (self.kinds.get(name) or kind_by_name(name)) == kind]
         names = [name for name in names if np.asarray(example[name]).dtype.kind not in "OSU"]
         return sorted(names, key=lambda name: name.startswith("prev_"))
-
-    def rgb(self, pixels: np.ndarray) -> np.ndarray:
-        """uint8 [H, W, 3], from one or three channels. Without a denormalization, the image's range is stretched."""
-        values: np.ndarray = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-        if self.denormalization:
-            values = values * self.denormalization.scale + self.denormalization.offset
-        else:
-            values = (values - values.min()) * (255 / (np.ptp(values) or 1))
-        return np.broadcast_to(np.clip(np.rint(values), 0, 255).astype(np.uint8), (*pixels.shape[:2], 3))
 
     def class_name(self, number: int) -> str:
         if not self.class_names or not 0 <= number < len(self.class_names):

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from ginfeed.debug import layout
 from ginfeed.debug.legend import Legend
-from ginfeed.debug.panels import Panel
+from ginfeed.debug.panels import Box, Panel
 
 _MAX_PANELS = 10  # of one example
 _ACROSS = 6
@@ -36,6 +36,7 @@ class Painter:
             image = self._panel(panel, legend, side)
             width = max(image.width, _MIN_SIDE)
             lines = [layout.text(panel.title, width, layout.GREY, 12)] * bool(panel.title)
+            lines += [layout.paragraph(panel.note, width, layout.GREY, 12)] if panel.note else []
             tiles.append(layout.below([image, *lines, *(layout.text(line, width) for line in panel.caption)]))
         if len(panels) > _MAX_PANELS:
             tiles.append(layout.text(f"+{len(panels) - _MAX_PANELS} more", color=layout.GREY))
@@ -65,9 +66,14 @@ class Painter:
         if panel.mask is not None:
             ids = Image.fromarray(panel.mask.astype(np.int32)).resize(size, Image.Resampling.NEAREST)
             image = self._overlay_mask(np.asarray(image), np.asarray(ids), legend)
+        for box in (box for box in panel.boxes if box.mask is not None):
+            image = _tinted(image, _instance(box, size, scale), _color(box.label or 0))
         draw = ImageDraw.Draw(image)
-        for box, number in panel.boxes:
-            corners = np.clip(np.nan_to_num(box).reshape(2, 2) * scale, 0, np.subtract(size, 1))
+        for box in panel.boxes:
+            number, corners = (
+                box.label,
+                np.clip(np.nan_to_num(box.corners).reshape(2, 2) * scale, 0, np.subtract(size, 1)),
+            )
             (left, top), (right, bottom) = np.sort(corners, 0).astype(int).tolist()
             color = _color(number or 0)
             draw.rectangle((left, top, right, bottom), outline=color, width=2)
@@ -94,6 +100,24 @@ class Painter:
         if ignored.any():
             self._areas[None, f"ignored ({legend.ignore_label})"] += ids.size
         return Image.fromarray(np.rint(pixels * (1 - opacity) + colors * opacity).astype(np.uint8))
+
+
+def _instance(box: Box, size: tuple[int, int], scale: float) -> np.ndarray:
+    """Where a box's instance mask lies in an image of this width and height, which is `scale` times the example's."""
+    mask = Image.fromarray((np.asarray(box.mask) > 0).astype(np.uint8))
+    if not box.is_cropped:
+        return np.asarray(mask.resize(size, Image.Resampling.NEAREST)) > 0
+    corners = np.nan_to_num(box.corners).reshape(2, 2) * scale
+    (x, y), (left, top) = mask.size / np.maximum(corners[1] - corners[0], 1e-3), corners[0]
+    return np.asarray(mask.transform(size, Image.Transform.AFFINE, (x, 0, -left * x, 0, y, -top * y))) > 0
+
+
+def _tinted(image: Image.Image, is_inside: np.ndarray, color: tuple[int, ...]) -> Image.Image:
+    """The image with a region tinted and outlined, so that objects of one class can be told apart."""
+    around = np.pad(is_inside, 1, "edge")
+    is_deep_inside = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
+    opacity = (is_inside * np.where(is_deep_inside, round(255 * _MASK_OPACITY), 255)).astype(np.uint8)
+    return Image.composite(Image.new("RGB", image.size, color), image, Image.fromarray(opacity))
 
 
 def _color(number: int) -> tuple[int, ...]:

@@ -3,10 +3,22 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from ginfeed.debug import coloring
 from ginfeed.debug.legend import Arrays, Legend
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL
+
+
+class Box(NamedTuple):
+    """One object."""
+
+    corners: np.ndarray  # x0, y0, x1, y1
+    label: int | None
+    mask: np.ndarray | None = None  # nonzero inside it
+    is_cropped: bool = False  # whether the mask spans only the box, and not the image
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -15,8 +27,9 @@ class Panel:
 
     title: str
     pixels: np.ndarray  # uint8 [H, W, 3]
+    note: str = ""  # on how its values became colours
     mask: np.ndarray | None = None  # [H, W]
-    boxes: Sequence[tuple[np.ndarray, int | None]] = ()  # each with its class
+    boxes: Sequence[Box] = ()
     keypoints: Sequence[np.ndarray] = ()  # x, y and visibility
     caption: Sequence[str] = ()
     is_annotated: bool = False  # whether its example has masks or boxes, which need a larger image
@@ -31,16 +44,19 @@ def panels(views: Sequence[Arrays], legend: Legend) -> list[Panel]:
     captions: list[list[str]] = []
     for number, view in enumerate(views):
         captions.append([line for name in legend.fields(view, "label") for line in legend.caption(view[name])])
-        images = [part for name in legend.fields(view, "image") for part in _split_channels(name, view[name], legend)]
+        images = [part for name in legend.fields(view, "image") for part in coloring.of_image(name, view[name], legend)]
         masks = [mask for name in legend.fields(view, "mask") for mask in np.moveaxis(np.atleast_3d(view[name]), 2, 0)]
-        for position, (image, mask) in enumerate(itertools.zip_longest(images, masks)):
-            title, pixels = image or ("mask", np.full((*np.shape(mask), 3), 128, np.uint8))
-            titles = [f"view {number}"] * (len(views) > 1) + [title] * (max(len(images), len(masks)) > 1)
-            boxes, keypoints = ((), ()) if position else _annotations(view, legend)
+        dense = [part for name in legend.fields(view, "dense") for part in coloring.of_dense(name, view[name], legend)]
+        pairs = [*itertools.zip_longest(images, masks), *((part, None) for part in dense)]
+        for position, (image, mask) in enumerate(pairs):
+            title, pixels, note = image or coloring.Colored("mask", np.full((*np.shape(mask), 3), 128, np.uint8))
+            titles = [f"view {number}"] * (len(views) > 1) + [title] * (len(pairs) > 1)
+            boxes, keypoints = ((), ()) if position else _annotations(view, pixels.shape[:2], legend)
             has_new_caption = not position and (not number or captions[-1] != captions[-2])
             panel = Panel(
                 title=", ".join(titles),
                 pixels=pixels,
+                note=note,
                 mask=mask,
                 boxes=boxes,
                 keypoints=keypoints,
@@ -65,7 +81,8 @@ def _branch_panels(example: Arrays, legend: Legend) -> list[Panel]:
 def _split_views(example: Arrays, legend: Legend) -> list[Arrays]:
     """An example for each view, with channels-last images."""
     example = {**example, **{name: _channels_last(example[name], legend) for name in legend.fields(example, "image")}}
-    images = [*legend.fields(example, "image"), *legend.fields(example, "mask")]
+    example |= {name: np.atleast_3d(example[name]) for name in legend.fields(example, "dense")}
+    images = [name for kind in PER_PIXEL for name in legend.fields(example, kind)]
     if not (stacked := [name for name in images if example[name].ndim == 4]):
         return [example]
     stacked += [name for name in legend.fields(example, "label") if np.ndim(example[name]) == 2]
@@ -86,34 +103,30 @@ def _channels_last(image: np.ndarray, legend: Legend) -> np.ndarray:
     return image.reshape(-1, *image.shape[-3:]) if image.ndim > 4 else image
 
 
-def _split_channels(name: str, image: np.ndarray, legend: Legend) -> list[tuple[str, np.ndarray]]:
-    """Titled RGB images: one for each three channels, and a grey one for each channel that is left over."""
-    count = image.shape[2]
-    starts = [*range(0, count - count % 3, 3), *range(count - count % 3, count)]
-    parts = []
-    for number, (start, stop) in enumerate(itertools.pairwise([*starts, count])):
-        if len(starts) == 1:
-            title = name
-        elif legend.joined == "frames" and len(starts) == 2:
-            title = "prev_" * number + name
-        elif legend.joined == "views":
-            title = f"view {number}" if name == "image" else f"view {number}, {name}"
-        else:
-            title = f"{name}[{start}:{stop}]"
-        parts.append((title, legend.rgb(image[..., start:stop])))
-    return parts
-
-
-def _annotations(view: Arrays, legend: Legend) -> tuple[list[tuple[np.ndarray, int | None]], list[np.ndarray]]:
-    """A view's valid boxes with their classes, and its labelled keypoints."""
-    boxes: list[tuple[np.ndarray, int | None]] = []
+def _annotations(view: Arrays, size: tuple[int, ...], legend: Legend) -> tuple[list[Box], list[np.ndarray]]:
+    """A view's valid boxes, and its labelled keypoints. `size` is its image's height and width."""
+    boxes: list[Box] = []
     valid, labels = view.get("boxes_valid"), view.get("boxes_label")
 
     def valid_rows(rows: np.ndarray) -> np.ndarray:
         return np.flatnonzero(valid) if valid is not None and len(valid) == len(rows) else np.arange(len(rows))
 
-    for rows in (np.reshape(view[name], (-1, 4)) for name in legend.fields(view, "boxes")):
+    for name in legend.fields(view, "boxes"):
+        rows = np.reshape(view[name], (-1, 4))
         is_labelled = labels is not None and labels.shape == rows.shape[:1] and labels.dtype.kind in "iu"
-        boxes += [(rows[n], int(view["boxes_label"][n]) if is_labelled else None) for n in valid_rows(rows)]
+        for n in valid_rows(rows):
+            box = Box(rows[n], int(view["boxes_label"][n]) if is_labelled else None)
+            boxes.append(_with_mask(box, n, view, size, legend) if name == "boxes" else box)
     points = [view[name][valid_rows(view[name])] for name in legend.fields(view, "keypoints")]
     return boxes, [point for each in points for point in each.reshape(-1, each.shape[-1]) if point[2:].all()]
+
+
+def _with_mask(box: Box, number: int, view: Arrays, size: tuple[int, ...], legend: Legend) -> Box:
+    """The box with its instance mask, unless there is none or it is still encoded."""
+    masks = np.asarray(view.get(INSTANCE_MASKS, ()))
+    if INSTANCE_MASKS in legend.fields(view, "mask_bits"):
+        return box._replace(mask=masks[..., number // 32] >> int(number % 32) & 1)
+    is_cropped = masks.shape[1:] == (legend.mask_side, legend.mask_side)
+    if (is_cropped or masks.shape[1:] == size) and number < len(masks):
+        return box._replace(mask=masks[number], is_cropped=is_cropped)
+    return box

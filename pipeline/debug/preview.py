@@ -40,7 +40,7 @@ class BatchRows:
             raise ConfigError(f"There is nothing to draw: the batch has no image or mask, only {', '.join(example)}.")
         if example["valid"]:
             return layout.below([layout.text(f"row {row}", color=layout.GREY), painter.example(parts, self.legend)])
-        blanks = [dataclasses.replace(part, pixels=part.pixels * 0 + 225, caption=()) for part in parts]
+        blanks = [dataclasses.replace(part, pixels=part.pixels * 0 + 225, note="", caption=()) for part in parts]
         heading = layout.text(f"row {row}: {'padding' if example['index'] < 0 else 'bad record'}", color=layout.RED)
         return layout.below([heading, painter.example(blanks, self.legend)])
 

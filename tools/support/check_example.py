@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -12,10 +12,11 @@ from ginfeed.compiler import row_metadata
 from ginfeed.compiler.step_runner import StepRunner
 from ginfeed.registry.codecs import pillow_files
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.fields import PER_PIXEL
 from ginfeed.registry.geometry.lazy_image import at_once
 from ginfeed.runtime.bad_records import plain_message
 from ginfeed.runtime.split_loader import SplitLoader
-from ginfeed.tools.support import console, reading
+from ginfeed.tools.support import check_losses, console, reading
 
 _LIBJPEG_WARNING = "Corrupt JPEG data: "
 _HALF = 128  # only an image that is darker is looked at closely
@@ -39,6 +40,8 @@ class ExampleFacts:
     mask_values: tuple[int, ...] | None = None
     decoded_mask_values: tuple[int, ...] = ()  # before any step pads the mask with the ignore label
     ignored_orientation: int | None = None  # an EXIF orientation that the config does not apply
+    losses: Sequence[check_losses.Loss] = ()
+    not_finite: Sequence[str] = ()  # the fields that hold NaN or infinity, and should not
 
 
 class Inspector:
@@ -48,6 +51,7 @@ class Inspector:
         self._loader = loader
         self._traced_inspect = reading.traced(self._inspect)
         self._ignores_exif = not reading.decode_options(loader.config).apply_exif
+        self._conversion = reading.conversion(loader.config)
         self.jpeg_warnings: dict[int, str] = {}  # by index
 
     def __call__(self, index: int) -> ExampleFacts:
@@ -62,6 +66,8 @@ class Inspector:
             facts.mask_values = tuple(sorted(found["mask"].tolist()))
             facts.decoded_mask_values = tuple(found.get("decoded_mask", found["mask"]).tolist())
         facts.boxes = found.get("boxes", facts.boxes)
+        facts.losses = [x for each in found["files"].items() for x in check_losses.losses(*each, self._conversion)]
+        facts.not_finite = [name for name, is_finite in found["is_finite"].items() if not is_finite]
         if "stored" in found:
             stored = reading.as_bytes(found["stored"])
             facts.digest, facts.num_bytes = hashlib.blake2b(stored, digest_size=16).digest(), len(stored)
@@ -87,17 +93,26 @@ class Inspector:
             if (warning := alone.getvalue().partition(_LIBJPEG_WARNING)[2]) and not facts.problem:
                 self.jpeg_warnings[index] = warning.splitlines()[0]
 
-    def _inspect(self, index: tf.Tensor) -> dict[str, tf.Tensor | list[tf.Tensor]]:
+    def _inspect(self, index: tf.Tensor) -> dict[str, object]:
         """Decodes and transforms an example, and gives the tensors that `ExampleFacts` are made from."""
         loader = self._loader
-        found: dict[str, tf.Tensor | list[tf.Tensor]] = {}
+        found: dict[str, object] = {}
         stored = reading.fetch(loader.selection.split, index)
         metadata = row_metadata.metadata_of(loader.config.seed, index)
-        runner = StepRunner(at_once, loader.planner.new_state(), metadata, stored, {})
+        runner = StepRunner(at_once, state := loader.planner.new_state(), metadata, stored, {})
         runner.decode(loader.config.steps["decode"], loader.config, loader.plan.size)
         runner.materialize()  # whole, since a window would miss damage below it
         images = [name for name in runner.example if loader.kind(name) == "image"]
-        decoded = [tf.reshape(runner.example[name], [-1])[0] for name in images]  # keeps decoding from being pruned
+        pixels = {
+            name: value for name, value in runner.example.items() if name in images or state.kind(name) in PER_PIXEL
+        }
+        decoded = [tf.reshape(value, [-1])[0] for value in pixels.values()]  # keeps decoding from being pruned
+        found["files"] = {name: stored[name] for name in images if name in stored and stored[name].dtype == tf.string}
+        found["is_finite"] = {
+            name: tf.reduce_all(tf.math.is_finite(value))
+            for name, value in pixels.items()
+            if value.dtype.is_floating and name not in state.missing_values
+        }
         if "image" in stored and "image" in images:
             found |= {"stored": stored["image"], "size": tf.shape(runner.example["image"])[:2]}
             if (image := runner.example["image"]).dtype == tf.uint8:

@@ -93,7 +93,10 @@ def _example_findings(facts: ExampleFacts, jpeg_warning: str | None, engine: Eng
         yield "jpeg_stray_bytes" if "extraneous" in jpeg_warning else "corrupt_jpeg", f"{jpeg_warning}."
     if facts.ignored_orientation:
         yield "exif_ignored", f"it has the orientation {facts.ignored_orientation}, so it is read rotated or mirrored."
-    if facts.is_16_bit and facts.brightest < _DARK_16_BIT:
+    is_dark_16_bit = facts.is_16_bit and facts.brightest < _DARK_16_BIT
+    yield from (loss for loss in facts.losses if not (is_dark_16_bit and loss.kind == "cut_to_8_bits"))
+    yield from (("not_finite", f"its {name} holds NaN or infinity.") for name in facts.not_finite)
+    if is_dark_16_bit:
         limit = 256 * (facts.brightest + 1)
         yield "dark_16_bit", f"its values are all below {limit:,}, and 65,535 is white, so it is read nearly black."
     elif facts.brightest < _DARK and not facts.is_one_color:

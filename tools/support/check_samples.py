@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ginfeed.config.settings import sources_of
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name
 from ginfeed.registry.geometry import annotations
 from ginfeed.runtime.engine import Engine
 from ginfeed.tools.support import reading
@@ -36,22 +36,28 @@ def open_data(engine: Engine, splits: Sequence[str], report: Report) -> list[str
         for index in itertools.islice(selection, _EXAMPLES_TRIED):
             with contextlib.suppress(DataError, tf.errors.OpError), tf.device("CPU"):  # reported when its turn comes
                 example = reading.fetch(selection.split, tf.constant(index, tf.int64))
-                fields = {name: _in_words(name, example, names or ()) for name in engine.config.fields}
+                kinds = {**selection.split.kinds, **engine.config.field_kinds}
+                fields = {
+                    name: _in_words(name, kinds.get(name) or kind_by_name(name), example, names or ())
+                    for name in engine.config.fields
+                }
                 report.samples[split] = Sample(where=selection.split.describe(index), fields=fields)
                 break
     return opened
 
 
-def _in_words(field: str, example: Example, class_names: Sequence[str]) -> str:
+def _in_words(field: str, kind: Kind, example: Example, class_names: Sequence[str]) -> str:
     if field not in example:
         return "none"
-    value, kind = example[field].numpy(), kind_by_name(field)
-    if kind in ("image", "mask"):
+    value = example[field].numpy()
+    if kind in PER_PIXEL:
         return f"{len(value):,} bytes" if isinstance(value, bytes) else f"{value.dtype} {list(value.shape)}"
     if isinstance(value, bytes):
         return repr(value[:_BYTES_SHOWN].decode(errors="replace")) + "..." * (len(value) > _BYTES_SHOWN)
     if kind in ("boxes", "keypoints", "per_box") and "boxes_valid" in example:
         value = value[example["boxes_valid"].numpy().astype(bool)]
+    if field == INSTANCE_MASKS and value.dtype == object:
+        return f"{len(value)} encoded, in {sum(map(len, value)):,} bytes"
     if kind == "boxes":
         unit = "fractions" if annotations.IN_FRACTIONS in example else "pixels"
         return f"{len(value)}" + "".join(

@@ -8,6 +8,7 @@ import tensorflow as tf
 from file_support import encoded, photo, record, turned, write, write_shard
 
 import ginfeed
+from ginfeed.registry.codecs import npy_files
 from ginfeed.registry.core import notices, similar_names
 from ginfeed.tools import cli
 
@@ -36,6 +37,9 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
         "train/dog/14 bits.tif": encoded(np.uint16([[0, 16383]] * 96).repeat(32, 1), "TIFF"),
         "train/dog/ids.png": encoded(np.uint8([[0, 1]] * 96).repeat(32, 1)),
         "train/dog/black.png": encoded(np.zeros([96, 64], np.uint8)),
+        "val/cat/logo.png": encoded(np.uint8([[[200, 0, 0, 0], [0, 200, 0, 255]]] * 96).repeat(32, 1)),
+        "val/cat/opaque.png": encoded(photo(96, 64, 6).convert("RGBA")),
+        "val/cat/pages.tif": encoded(photo(96, 64, 7), "TIFF", save_all=True, append_images=[photo(96, 64, 8)]),
         "val/cat/twin.jpg": jpeg(0),
         "val/dgo/other.jpg": jpeg(5),
     }
@@ -49,13 +53,16 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
         ("class_missing", "train"): "it has no example of '1 dgo'",
         ("class_missing", "val"): "it has no example of '2 dog'",
         ("exif_ignored", "turned.jpg"): "it has the orientation 6",
+        ("cut_to_8_bits", "16 bits.png"): "its image has more than 8 bits",
+        ("dropped_band", "logo.png"): "the last band of its image is marked as alpha",
+        ("dropped_pages", "pages.tif"): "only the first page",
         ("dark_16_bit", "12 bits.png"): "its values are all below 4,096",
         ("dark_16_bit", "14 bits.tif"): "its values are all below 16,384",
         ("dark_image", "ids.png"): "its highest value is 1 of 255",
         ("duplicate_across_splits", "twin.jpg"): f"it is the same as {tmp_path}/train/cat/good.jpg",
     }
     assert {key: each["problem"][: len(expected.get(key, ""))] for key, each in found.items()} == expected
-    assert (status, report["errors"], report["warnings"]) == (1, 5, 7)
+    assert (status, report["errors"], report["warnings"]) == (1, 5, 10)
     assert report["splits"]["train"]["class_counts"] == {"0": 3, "2": 6}
     assert report["splits"]["train"]["sizes"] == {"height": [10, 96, 96], "width": [64, 64, 200]}
 
@@ -158,3 +165,16 @@ def test_only_names_that_are_almost_surely_one_are_similar():
     assert list(similar_names.similar_splits(splits)) == [("train", "trian"), ("val", "validation"), ("test", "tset")]
     classes = ["Dog", "dog ", "dogs", "a", "A", "C", "C++", "1-11", "11-1", "-1", "1", "B-", "B", "crane", "crane"]
     assert list(similar_names.similar_classes(classes)) == [["Dog", "dog "]]
+
+
+def test_good_deep_data_passes_and_a_bad_dense_file_is_named(tmp_path, capsys):
+    files, gaps = {}, np.where(np.eye(8), np.nan, 2.5)
+    for number, (name, depth) in enumerate({"good": np.ones([8, 8]), "gaps": gaps, "small": np.ones([4, 4])}.items()):
+        files[f"images/{name}.png"] = encoded(np.arange(64, dtype=np.uint16).reshape(8, 8) + number)
+        files[f"depth/{name}.npy"] = npy_files.encode(depth)
+    lines = ["decode.image.channels = 1", "decode.image.value_range = (0, 4095)", "FIELD_KINDS = {'depth': 'dense'}"]
+    lines += ["source.folder.patterns = {'image': 'images/{name}.png', 'depth': 'depth/{name}.npy'}"]
+    lines += ["Pipeline.eval = [@augment.resize()]", "augment.resize.size = 4", "Pipeline.train = [@augment.resize()]"]
+    _, report, found = check(capsys, f"--data={write(tmp_path, files)}", *(f"--gin_param={line}" for line in lines))
+    assert found.keys() == {("not_finite", "gaps.npy"), ("unreadable_example", "small.npy")}
+    assert report["samples"]["train"]["fields"]["depth"].endswith(" bytes")
