@@ -48,7 +48,7 @@ def fill(runs: tf.Tensor, masks: tf.Tensor, size: ImageSize, count: int) -> tf.T
     # Sorted apart, starts and ends still cover the same places. Each run is then cut to what the one before leaves.
     starts, ends = tf.unstack(tf.sort(tf.transpose(runs) + masks * places), 2)
     toggles = tf.concat([tf.maximum(starts, tf.pad(ends, [[1, 0]])[:-1]), ends], 0)
-    shape = [*(None if tf.is_tensor(side) else side for side in size), words(count)]
+    shape = tf.TensorShape([*(None if tf.is_tensor(side) else side for side in size), words(count)])
     if native.enabled():
         return run_native("fill_masks", toggles, tf.stack([height, width]), count, shape=shape)
     owners, signs = toggles // places, tf.repeat([1, -1], tf.size(ends))

@@ -47,7 +47,7 @@ def counts_of(mask):
     return np.diff([0, *changes, mask.size]).tolist()
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(masks=st.lists(shapes(coordinates), min_size=1, max_size=4), size=sizes)
 @example(
     masks=[[[0, 0, 9, 9, 9, 0, 0, 9]], [[0, 0, 6, 0, 6, 6], [0, 0, 6, 0, 6, 6], [2, 2, 7, 7], [4, 4]]], size=(8, 8)

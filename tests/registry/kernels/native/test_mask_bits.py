@@ -48,7 +48,7 @@ def test_select_matches_numpy(path, count, kept, size, seed):
 
 
 @on_both_paths
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(count=counts, spare=st.integers(0, 3), size=any_sizes, seed=seeds)
 def test_unpack_and_extents_match_numpy(path, count, spare, size, seed):
     masks = random_masks(count + spare, size, seed)

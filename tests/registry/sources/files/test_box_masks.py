@@ -86,7 +86,9 @@ def test_masks_are_in_the_frame_of_their_boxes_in_a_turned_jpeg(tmp_path, exif):
 def test_an_rle_of_another_size_is_a_bad_record(tmp_path):
     root = write_coco(tmp_path, document_with([{"size": [32, 24], "counts": [5, 763]}]))
     bindings = {"IMAGE_SIZE": 32, "MAX_BOXES": 2, "EXTRA_FIELDS": ["boxes_mask"]}
-    with pytest.raises(ginfeed.DataError, match=r"30\.png.* RLE mask .*\[32 24\], and the image has \[24 32\]"):
+    with pytest.raises(
+        ginfeed.DataError, match=r"30\.png.* RLE mask .*\[32 24\], and the image has \[24 32\].* = 'ignore'"
+    ):
         ginfeed.load("detection.gin", data=root, batch_size=3, bindings=bindings).batch_at("val", 0)
 
 
