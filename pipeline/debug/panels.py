@@ -49,7 +49,7 @@ def panels(views: Sequence[Arrays], legend: Legend) -> list[Panel]:
         dense = [part for name in legend.fields(view, "dense") for part in coloring.of_dense(name, view[name], legend)]
         pairs = [*itertools.zip_longest(images, masks), *((part, None) for part in dense)]
         for position, (image, mask) in enumerate(pairs):
-            title, pixels, note = image or coloring.Colored("mask", np.full((*np.shape(mask), 3), 128, np.uint8))
+            title, pixels, note = image or coloring.Colored("mask", np.full((*masks[position].shape, 3), 128, np.uint8))
             titles = [f"view {number}"] * (len(views) > 1) + [title] * (len(pairs) > 1)
             boxes, keypoints = ((), ()) if position else _annotations(view, pixels.shape[:2], legend)
             has_new_caption = not position and (not number or captions[-1] != captions[-2])

@@ -66,7 +66,8 @@ class Inspector:
             facts.mask_values = tuple(sorted(found["mask"].tolist()))
             facts.decoded_mask_values = tuple(found.get("decoded_mask", found["mask"]).tolist())
         facts.boxes = found.get("boxes", facts.boxes)
-        facts.losses = [x for each in found["files"].items() for x in check_losses.losses(*each, self._conversion)]
+        for name, file in found["files"].items():
+            facts.losses = [*facts.losses, *check_losses.losses(name, file, self._conversion)]
         facts.not_finite = [name for name, is_finite in found["is_finite"].items() if not is_finite]
         if "stored" in found:
             stored = reading.as_bytes(found["stored"])

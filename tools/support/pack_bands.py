@@ -54,7 +54,8 @@ def resized(values: np.ndarray, size: Size, resampling: Image.Resampling) -> np.
     if values.dtype == np.uint8 and values.shape[2] == 3:
         return np.asarray(Image.fromarray(values).resize(size, resampling))
     bands = np.moveaxis(values if values.dtype == np.uint8 else values.astype(np.float32), 2, 0)
-    return _in_dtype(np.stack([Image.fromarray(band).resize(size, resampling) for band in bands], 2), values.dtype)
+    small = [np.asarray(Image.fromarray(band).resize(size, resampling)) for band in bands]
+    return _in_dtype(np.stack(small, 2), values.dtype)
 
 
 def resized_with_alpha(values: np.ndarray, size: Size) -> np.ndarray:

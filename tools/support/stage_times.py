@@ -56,7 +56,7 @@ def measure(loader: SplitLoader) -> Iterator[StageTime]:
         seconds, values = _time_per_batch(lambda given: stages.loop(given, count, first), values)
         yield StageTime(looped, seconds / count * 1e6)
     if mixing := plan.mixing:
-        seconds, _ = _time_per_batch(lambda given: stream.mix(mixing, given, valid, first), values)
+        seconds, _ = _time_per_batch(lambda given: stream.mix(mixing, given, valid, first)[0], values)
         yield StageTime(mixing.nodes, seconds / count * 1e6)
 
 

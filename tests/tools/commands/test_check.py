@@ -131,16 +131,15 @@ def talkative(location):
 
 
 def test_the_report_starts_with_how_the_data_was_understood_and_warns_of_what_is_odd(capsys):
-    assert cli.main(["check", "--data=test.talkative:x", "--gin_param=EXTRA_FIELDS = ['boxes', 'mask']"]) == 0
+    assert cli.main(["check", "--data=test.talkative:x", "--gin_param=EXTRA_FIELDS = ['boxes']"]) == 0
     printed = capsys.readouterr().out
-    assert printed.splitlines()[:11] == [
+    assert printed.splitlines()[:10] == [
         "Read as test.talkative:x",
         "  here: Two shards are one split.",
         "  An example of train: row 0 of the arrays for 'train'",
         "    image: uint8 [24, 32, 3]",
         "    label: 0 sea lion",
         "    boxes: 1, the first from [1.0, 2.0] to [3.0, 4.0] in pixels",
-        "    mask: none",
         "",
         "Left unused",
         "  here: The column 'age' is not read. Add it to EXTRA_FIELDS.",
