@@ -30,7 +30,8 @@ def read(data: bytes) -> np.ndarray:
         raise DataError(f"the .npy file has the shape {shape}. Save one image a file, as [H, W] or [H, W, C].")
     if len(data) - file.tell() != math.prod(shape) * dtype.itemsize:
         raise DataError("the .npy file does not have the size that its header states, so it is damaged or truncated.")
-    array = np.atleast_3d(np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="CF"[is_fortran]))
+    values = np.frombuffer(data, dtype, offset=file.tell())
+    array = np.atleast_3d(values.reshape(shape, order="F" if is_fortran else "C"))
     array = array.transpose(1, 2, 0) if has_channels_first(array.shape) else array
     check_size(*array.shape)
     return array

@@ -91,7 +91,7 @@ def _pixels(field: str, value: object) -> np.ndarray:
 def _mask(field: str, value: object) -> np.ndarray:
     pixels = _channels_last(field, value)
     if pixels.shape[2] > _MAX_CHANNELS:
-        raise DataError(f"its {field} has the shape {np.shape(value)}. Give it at most {_MAX_CHANNELS} channels.")
+        raise DataError(f"its {field} has {pixels.shape[2]} channels. Give it at most {_MAX_CHANNELS}.")
     if pixels.dtype.kind not in "biu" or ((ids := pixels.astype(np.int32)) != pixels).any():
         raise DataError(f"its {field} is {pixels.dtype}, and must hold ids that fit in int32. Give it as it is stored.")
     return ids[..., :3] if ids.shape[2] >= 3 else ids[..., :1]
