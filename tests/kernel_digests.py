@@ -39,7 +39,7 @@ def results():
     yield "unpack masks", mask_bits.unpack(bits, 36)
     yield "mask areas", mask_bits.extents(bits, 36)[1]
     yield "fill masks", mask_bits.fill(np.array([[5, 9000], [700, 20_000]]), np.array([0, 33]), SIZE, 36)
-    for preset in ("imagenet.gin", "photos.gin", "simclr.gin"):  # each resizes in another way
+    for preset in ("imagenet.gin", "photos.gin", "simclr.gin", "segmentation.gin"):  # each resizes in another way
         yield preset, ginfeed.load(preset, data="shapes:", batch_size=4).batch_at("train", 0)["image"]
 
 
