@@ -15,7 +15,7 @@ from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.resample import ImageSize
 
 # As in transforms.h.
-_SIZE, _CROP, _PAD, _FLIP, _RESIZE = range(5)
+_SIZE, _CROP, _PAD, _FLIP, _RESIZE, _LATE_PAD = range(6)
 _NEAREST = 0
 _FILTERS = {("bilinear", False): 1, ("bicubic", False): 2, ("bilinear", True): 3, ("bicubic", True): 4}
 _FILTERS |= {("nearest", False): _NEAREST, ("nearest", True): _NEAREST}
@@ -29,26 +29,32 @@ def pass_length(transforms: Sequence[Transform], dtype: tf.DType, is_mask: bool)
     if not native.enabled() or dtype not in ((tf.int32,) if is_mask else (tf.uint8, tf.float32)):
         return 0
     # What cannot follow each transform within one pass.
-    excluded: dict[type, set[type]] = {Resize: {Resize}, Pad: {Resize, Pad}, Rescale: {Resize, Pad, Rescale}}
+    excluded: dict[type, set[type]] = {Resize: {Resize}, Pad: {Resize, Pad}, Rescale: {Resize, Rescale}}
     allowed: set[type] = {Crop, Flip, Resize, Pad, Rescale}
+    is_rounded = False
     for count, transform in enumerate(transforms):
         is_other_filter = isinstance(transform, Resize) and str(transform.method) in _OTHER_FILTERS
         is_tensor_fill = isinstance(transform, Pad) and not np.isscalar(transform.fill)
         if type(transform) not in allowed or ((is_other_filter or is_tensor_fill) and not is_mask):
             return count
+        needs_float = isinstance(transform, Rescale) or (isinstance(transform, Pad) and transform.needs_float(tf.uint8))
+        if is_rounded and needs_float:
+            return count  # a pass rounds last
         allowed -= excluded.get(type(transform), set())
-        if isinstance(transform, Resize) and transform.rounded and not is_mask:
-            allowed -= {Pad, Rescale}  # a pass rounds last
+        is_rounded |= isinstance(transform, Resize) and transform.rounded and not is_mask
     return len(transforms)
 
 
 def table_of(size: ImageSize, transforms: Sequence[Transform], is_mask: bool) -> tf.Tensor:
     """Encodes an image's size and geometric transforms for the native ops, as int32 [1 + count, 5]."""
     rows: list[list[IntLike]] = [[_SIZE, 0, 0, *size]]
+    pad = _PAD
     for transform in transforms:
         match transform:
             case Crop(top, left, height, width) | Pad(top, left, height, width):
-                rows.append([_CROP if isinstance(transform, Crop) else _PAD, top, left, height, width])
+                rows.append([_CROP if isinstance(transform, Crop) else pad, top, left, height, width])
+            case Rescale():
+                pad = _LATE_PAD
             case Flip(applies, vertical):
                 rows.append([_FLIP, *((applies, 0) if vertical else (0, applies)), 0, 0])
             case Resize(height, width, method, antialias, align_corners):

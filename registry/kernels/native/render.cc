@@ -85,6 +85,7 @@ class Job {
       } else {
         Axes padding;
         padding.rows.length = height, padding.columns.length = width;
+        padding.rows.is_padded_late = axes.rows.is_padded_late;
         resampler.Render(padding, source, fill, out);
       }
     }

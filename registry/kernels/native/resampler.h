@@ -52,11 +52,19 @@ class Resampler {
       // A batch is too large for any cache. Its next row can be on its way while this one is computed.
       if (y + 1 < rows.length) Prefetch(out + (y + 1) * written, written);
       if (y == rows.end) std::fill(line_.begin(), line_.end(), fill);
-      if (y >= rows.begin && y < rows.end && read > 0) {
+      const bool is_inside = y >= rows.begin && y < rows.end && read > 0;
+      if (is_inside) {
         BlendDown(source, y - rows.begin, read, is_straight ? inside : blended_.data());
         if (!is_straight) BlendAcross(inside, fill);
       }
-      Store(line_.data(), offsets_.data(), factors_.data(), written, out + y * written);
+      Out* row = out + y * written;
+      Store(line_.data(), offsets_.data(), factors_.data(), written, row);
+      if (rows.is_padded_late) {
+        Out padding;
+        Narrow(fill, padding);
+        std::fill_n(row, is_inside ? columns.begin * channels_ : written, padding);
+        if (is_inside) std::fill(row + columns.end * channels_, row + written, padding);
+      }
     }
   }
 

@@ -32,6 +32,8 @@ Axis Along(int number, const int32_t* transform, int64_t count, bool& fits) {
         shift_by(first);
         break;
       case Kind::kPad:
+      case Kind::kLatePad:
+        axis.is_padded_late = kind == Kind::kLatePad;
         fits &= first >= 0 && first + axis.length <= length;
         shift_by(-first);
         is_padded = true;

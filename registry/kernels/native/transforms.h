@@ -6,7 +6,7 @@
 namespace ginfeed {
 
 // These three are as in sampling.py.
-enum class Kind : int32_t { kSize, kCrop, kPad, kFlip, kResize };
+enum class Kind : int32_t { kSize, kCrop, kPad, kFlip, kResize, kLatePad };
 enum class Filter : int32_t { kNearest, kBilinear, kBicubic, kAntialiasedBilinear, kAntialiasedBicubic };
 inline constexpr int kTransformFields = 5;  // a kind, then two pairs of numbers: for the rows, and for the columns
 
@@ -24,7 +24,8 @@ struct Axis {
   int64_t before = 0, after = 0;  // the lengths around the resize
   Filter filter = Filter::kNearest;
   bool is_resized = false, align_corners = false;
-  Shift to_source;  // from just before the resize to the source
+  bool is_padded_late = false;  // after rescaling, which then spares the fill
+  Shift to_source;              // from just before the resize to the source
 
   // Whether it reads the source's pixels one after another: no resize, and no flip.
   bool is_straight() const { return !is_resized && to_resized.direction > 0; }

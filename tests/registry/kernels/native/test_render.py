@@ -109,6 +109,26 @@ def test_rescaling_reaches_the_padding_and_may_precede_crops_and_flips():
     np.testing.assert_array_equal(image.materialize(), image.apply_in_turn(), strict=True)
 
 
+@given(chains())
+@example(((4, 4), [Pad(9, 9, 20, 20, 3), Crop(0, 0, 5, 15)]))
+def test_padding_that_follows_the_rescaling_is_not_rescaled(chain):
+    size, transforms = chain
+    place = next((number for number, each in enumerate(transforms) if isinstance(each, Pad)), len(transforms))
+    rescale = Rescale((1.0, 20.5, 128.0), (0.5, 1 / 58, -1.0))
+    image = lazy(noise(1, *size)[0], [*transforms[:place], rescale, *transforms[place:]])
+    np.testing.assert_allclose(image.materialize(), image.apply_in_turn(), rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize(("fill", "fused"), [(114, 2), (7.5, 1), (300, 1)])
+def test_a_rounded_resize_shares_its_pass_with_padding_that_is_a_level(fill, fused):
+    resize, pad = Resize(9, 7, rounded=True), Pad(1, 2, 12, 12, fill)
+    resized = lazy(noise(1)[0], [resize])
+    assert sampling.pass_length([resize, pad], tf.uint8, is_mask=False) == fused
+    np.testing.assert_array_equal(
+        resized.then(pad).materialize(), pad.apply_to_image(resized.materialize()), strict=True
+    )
+
+
 def test_what_one_pass_cannot_take_is_done_in_several():
     transforms = [Pad(1, 1, 12, 12, 9), Resize(20, 7), Resize(5, 9, "area"), Pad(0, 0, 6, 9), Rescale(1.0, 2.0)]
     image = LazyImage.of(tf.constant(noise(1)[0]), None)
