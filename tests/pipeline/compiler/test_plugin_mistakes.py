@@ -5,6 +5,8 @@ import pytest
 import tensorflow as tf
 
 import ginfeed
+from ginfeed.api import engine_of
+from ginfeed.registry.core import catalog
 from support import arrays, noise, through
 
 
@@ -72,3 +74,14 @@ def test_what_would_be_ignored_is_refused():
 def test_an_order_cannot_reach_past_its_slice():
     with pytest.raises(ginfeed.Error, match=r"@order.test.off_by_one\(\) must give numbers from 0 to 4"):
         load("Pipeline.order = @order.test.off_by_one()").batch_at("train[:50%]", 0, training=True, inputs=None)
+
+
+def test_a_plugin_keeps_a_name_that_a_later_built_in_took(monkeypatch, caplog):
+    monkeypatch.setattr(catalog.table, "_entries", dict(catalog.entries()))
+    ginfeed.augmenter("random_crop")(assigning)
+    ginfeed.augmenter("test.gamma")(assigning)
+    steps = engine_of(load("Pipeline.train = [@augment.random_crop(), @gamma()]")).config.steps["train"]
+    assert [step.entry.function for step in steps] == [assigning] * 2
+    assert "replaces the built-in 'augment.random_crop'" in caplog.text
+    with pytest.raises(ginfeed.ConfigError, match="already has"):
+        ginfeed.augmenter("flip")(assigning)

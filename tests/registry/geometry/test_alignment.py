@@ -71,7 +71,9 @@ def assert_aligned(row, names):
     assert set(mask.flat) <= {*IDS, 255}
     assert not any(row[name][~valid].any() for name in ("boxes", "boxes_label", "keypoints", "boxes_mask"))
     np.testing.assert_array_equal(row["depth"][..., 0], np.select([mask == each for each in IDS], DEPTHS, -1))
-    np.testing.assert_allclose(row["target"], row["image"], atol=1 if "randaugment" in names else 0.01)
+    # RandAugment makes the image uint8, and each later blend drops a fraction too. The target stays as it is.
+    truncations = len(names) - names.index("randaugment") if "randaugment" in names else 0
+    np.testing.assert_allclose(row["target"], row["image"], atol=truncations + 0.01)
     assert not row["heat"][scipy.ndimage.binary_erosion(mask == 255, np.ones([5, 5]))].any()
     labels = row["boxes_label"][: valid.sum()].tolist()
     assert labels == sorted(set(labels) - {0})
