@@ -91,7 +91,9 @@ def image(
         else:
             decoded[name] = _from_file(value, name, ctx, conversion, conversion.file_options(dct, apply_exif))
 
-    file = example["image"].data if isinstance(example.get("image"), ImageHandle) else example.get("image")
+    file = example.get("image")
+    while isinstance(file, ImageHandle):  # a raw record's may hold the disk cache's
+        file = file.data
     may_be_turned = apply_exif and file is not None and file.dtype == tf.string
     orientation = functools.cache(lambda: image_files.orientation(file))
     for name in ctx.fields(example, "dense"):
