@@ -11,6 +11,7 @@ import numpy as np
 
 from ginfeed.debug.legend import Arrays, Legend
 from ginfeed.registry.core.draws import Draw
+from ginfeed.registry.core.fields import INSTANCE_MASKS
 from ginfeed.registry.core.text import printable
 
 _MAX_VALUES = 4
@@ -125,6 +126,8 @@ def _summary(name: str, value: np.ndarray | bytes, legend: Legend, with_range: b
         return " | ".join(" + ".join(legend.caption(label)) for label in (array if array.ndim == 2 else [array]))
     if isinstance(value, bytes) and len(value) > 200:
         return f"{len(value):,} bytes"
+    if name == INSTANCE_MASKS and array.dtype == object:
+        return f"{array.size} encoded"
     if array.size <= _MAX_VALUES and array.ndim < 2:
         return _format_value(value)
     if name == "boxes_valid":

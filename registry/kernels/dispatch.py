@@ -11,7 +11,7 @@ def is_native(image: tf.Tensor, *dtypes: tf.DType, channels: int | None = 3, has
     return fits and native.suits(image, has_slow_twin)
 
 
-def run_native(op: str, image: tf.Tensor, *arguments: object, shape: list[int] | None = None) -> tf.Tensor:
+def run_native(op: str, image: tf.Tensor, *arguments: object, shape: list[int | None] | None = None) -> tf.Tensor:
     """Runs a native op. Its result has the image's shape, unless `shape` is given."""
     result = getattr(native.ops(), native.OP_PREFIX.lower() + "_" + op)(image, *arguments)
     result.set_shape(image.shape if shape is None else shape)

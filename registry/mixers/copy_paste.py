@@ -14,7 +14,7 @@ from ginfeed.registry.steps.context import Context
 
 @mixer("copy_paste")
 def copy_paste(group: Example, ctx: Context, *, probability: Probability = 1.0, fraction: Probability = 0.5) -> Example:
-    """Copy-paste: pastes some of the neighbouring row's objects, like torchvision's reference `SimpleCopyPaste`.
+    """Copy-paste: pastes some of the neighbouring row's objects, like torchvision's `SimpleCopyPaste` recipe.
 
     Objects keep their place, and edges are not blended. Those that they cover lose that part of their masks, get
     tighter boxes or are dropped, and have their keypoints there marked as hidden. Crowds are never pasted.

@@ -30,11 +30,12 @@ def stacked(rows: Sequence[Example]) -> Example:
     return {name: tf.stack([row[name] for row in rows]) for name in rows[0]}
 
 
-def kept_rows(valid: tf.Tensor, most: int, ctx: Context) -> tf.Tensor:
-    """Which rows of joined boxes are kept. If there are more than MAX_BOXES, the group's rows are bad records."""
-    count = tf.reduce_sum(tf.cast(valid, tf.int32))
+def count_of(valid: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(valid, tf.int32))
+
+
+def require_room(count: tf.Tensor, most: int, ctx: Context) -> None:
     ctx.require(count <= most, f"mixing gives {{}} boxes, and MAX_BOXES is {most}. Raise it.", count)
-    return valid_rows(valid, most)
 
 
 def share_of(bits: tf.Tensor, kept: tf.Tensor, part: int) -> tf.Tensor:
@@ -46,7 +47,8 @@ def share_of(bits: tf.Tensor, kept: tf.Tensor, part: int) -> tf.Tensor:
 def joined_boxes(parts: Sequence[Example], ctx: Context) -> Example:
     """The valid boxes of examples whose images lie on top of each other, with all that goes with them."""
     valid = tf.concat([part["boxes_valid"] for part in parts], 0)
-    kept = kept_rows(valid, parts[0]["boxes_valid"].shape[0], ctx)
+    require_room(count_of(valid), most := parts[0]["boxes_valid"].shape[0], ctx)
+    kept = valid_rows(valid, most)
     joined = {
         name: take_rows(tf.concat([part[name] for part in parts], 0), kept) for name in ctx.fields(parts[0], *PER_BOX)
     }

@@ -1,22 +1,24 @@
 """Mosaic (Bochkovskiy et al., 2020), with the warp that YOLOv5 and its successors apply to it."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from ginfeed.registry.core.catalog import mixer
-from ginfeed.registry.core.fields import CORNERS, Example
+from ginfeed.registry.core.fields import CORNERS, PER_PIXEL, Example
 from ginfeed.registry.core.parameters import Between, Level, NonNegative, Probability
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.transforms import Affine
 from ginfeed.registry.kernels import matrices
 from ginfeed.registry.kernels.paste import paste
-from ginfeed.registry.mixers.joined_boxes import kept_rows, rows_of, share_of, stacked
-from ginfeed.registry.steps.box_rows import PER_BOX, take_rows
+from ginfeed.registry.mixers.joined_boxes import count_of, require_room, rows_of, share_of, stacked
+from ginfeed.registry.steps.box_rows import PER_BOX, take_rows, valid_rows
 from ginfeed.registry.steps.context import Context
 
 _TILES = 4
+_MARGIN = 3  # pixels, for interpolation and rounding
 _TILE_OF = (np.arange(_TILES)[:, None] + np.arange(_TILES)).astype(np.int32) % _TILES  # by row and quarter
 _IS_BEFORE_CENTRE = np.array([[True, True], [False, True], [True, False], [False, False]])  # by quarter, in x and y
 
@@ -51,52 +53,97 @@ def mosaic(
         min_side: In pixels. A box whose width or height ends up below this is dropped.
         min_visible: So is a box of which the warp keeps less than this fraction of the area.
     """
-    size = ctx.size(rows_of(group, ctx)[0])
-    height, width = int(size[0]), int(size[1])
-    sides, canvas_size = np.array([width, height], np.int32), (2 * height, 2 * width)
-    centre = ctx.integer("centre", sides // 2, sides * 3 // 2 + 1, [2])
-    starts, ends, shifts = _layout(_contents(group, sides), centre, ctx.bernoulli("mosaic", probability), sides)
-    # As `paste` has them: y before x.
-    windows = tf.concat([_TILE_OF[..., None], *(x[..., ::-1] for x in (starts - shifts, ends - starts, starts))], -1)
-    frames = tf.cast(tf.concat([starts, ends], -1), tf.float32)
-    placed = _placed_boxes(group, ctx, frames, tf.cast(shifts, tf.float32))
+    height, width = map(int, ctx.size(rows_of(group, ctx)[0]))
+    sides, level = np.array([width, height], np.int32), {"0..255": fill, "0..1": fill / 255}.get(ctx.pixel_range, 0)
 
-    zoom, angle = ctx.uniform("scale", 1 - scale, 1 + scale), ctx.uniform("degrees", -degrees, degrees)
-    shears = tf.unstack(ctx.uniform("shear", -shear, shear, [2]), axis=1)
-    shift = (ctx.uniform("translate", -translate, translate, [2]) - 0.5) * sides  # the result is the canvas's middle
-    warps = matrices.about_centre(canvas_size, angle, zoom, (shears[0], shears[1]), (shift[:, 0], shift[:, 1]))
-    level = {"0..255": fill, "0..1": fill / 255, "normalized": 0}[ctx.pixel_range]
+    def arranged() -> tuple[_Canvases, Example, tf.Tensor, tf.Tensor]:
+        """All that needs no pixel: the canvases, the fields that they give, and the rows and number of kept boxes."""
+        centre = ctx.integer("centre", sides // 2, sides * 3 // 2 + 1, [2])
+        starts, ends, shifts = _layout(_contents(group, sides), centre, ctx.bernoulli("mosaic", probability), sides)
+        zoom, angle = ctx.uniform("scale", 1 - scale, 1 + scale), ctx.uniform("degrees", -degrees, degrees)
+        shears = tf.unstack(ctx.uniform("shear", -shear, shear, [2]), axis=1)
+        shift = (ctx.uniform("translate", -translate, translate, [2]) - 0.5) * sides  # to the canvas's middle
+        whole, pairs = (2 * height, 2 * width), ((shears[0], shears[1]), (shift[:, 0], shift[:, 1]))
+        warps = tf.transpose(matrices.about_centre(whole, angle, zoom, *pairs), [2, 0, 1])
+        frames = tf.cast(tf.concat([starts, ends], -1), tf.float32)
+        placed = _placed_boxes(group, ctx, frames, tf.cast(shifts, tf.float32))
 
-    def mosaic_of(row: int) -> Example:
-        warp, own_windows = Affine(warps[..., row], level, "bilinear", (height, width)), windows[row]
-        canvas = {
-            name: paste(group[name], own_windows, canvas_size, ctx.fill_of(name, level))
-            for name in ctx.fields(group, "image", "mask", "dense")
-        }
-        result = ctx.warp(canvas | (before := {name: values[row] for name, values in placed.items()}), warp)
-        if "boxes" in group:
-            boxes = result["boxes"]
-            is_large = tf.reduce_all(boxes[:, 2:] - boxes[:, :2] >= min_side, 1)
-            is_visible = _areas(boxes) >= min_visible * zoom[row] ** 2 * _areas(before["boxes"])
-            kept = kept_rows(result["boxes_valid"] & is_large & is_visible, group["boxes"].shape[1], ctx)
-            result |= {name: take_rows(result[name], kept) for name in before}
-            for name in ctx.fields(group, "mask_bits"):
-                tiles = tf.stack([share_of(group[name][tile], kept, (tile - row) % _TILES) for tile in range(_TILES)])
-                result |= ctx.warp({name: paste(tiles, own_windows, canvas_size, 0)}, warp)
-        for name in ctx.fields(group, "label"):
-            areas = _areas(annotations.transform_boxes(frames[row], warp, canvas_size))
-            weights = areas + [1e-6, 0, 0, 0]  # the row's own label, if nothing is left in view
-            result[name] = tf.tensordot(weights / tf.reduce_sum(weights), tf.gather(group[name], _TILE_OF[row]), 1)
-        return result | {name: annotations.corners_of(size) for name in ctx.fields(group, "corners")}
+        def annotations_of(row: tf.Tensor) -> tuple[Example, tf.Tensor, tf.Tensor]:
+            warp, before = Affine(warps[row], size=(height, width)), {name: x[row] for name, x in placed.items()}
+            result = {name: annotations.corners_of((height, width)) for name in ctx.fields(group, "corners")}
+            for name in ctx.fields(group, "label"):
+                areas = _areas(annotations.transform_boxes(frames[row], warp, whole)) + [1e-6, 0, 0, 0]  # never all 0
+                result[name] = tf.tensordot(
+                    areas / tf.reduce_sum(areas), tf.gather(group[name], (row + tf.range(_TILES)) % _TILES), 1
+                )
+            if "boxes" not in group:
+                return result, tf.zeros([0], tf.int32), tf.constant(0)
+            after = before | {
+                name: annotations.transform_boxes(before[name], warp, whole) for name in ctx.fields(group, "boxes")
+            }
+            for name in ctx.fields(group, "keypoints"):
+                after[name] = annotations.transform_keypoints(before[name], warp, whole, pairs=None)
+            boxes = after["boxes"]
+            is_kept = annotations.has_area(boxes) & tf.reduce_all(boxes[:, 2:] - boxes[:, :2] >= min_side, 1)
+            is_kept &= before["boxes_valid"] & (_areas(boxes) >= min_visible * zoom[row] ** 2 * _areas(before["boxes"]))
+            kept = valid_rows(is_kept, group["boxes"].shape[1])
+            return result | {name: take_rows(x, kept) for name, x in after.items()}, kept, count_of(is_kept)
 
-    return group | stacked([mosaic_of(row) for row in range(_TILES)])
+        names = ctx.fields(group, "corners", "label", *PER_BOX)
+        specs = {name: tf.TensorSpec(group[name].shape[1:], group[name].dtype) for name in names}
+        fields, kept, counts = tf.map_fn(
+            tf.autograph.experimental.do_not_convert(annotations_of),
+            tf.range(_TILES),
+            fn_output_signature=(specs, tf.int32, tf.int32),
+        )
+        return _canvases(starts, ends, shifts, warps, sides), fields, kept, tf.reduce_max(counts)
+
+    # The native kernels keep XLA from compiling the whole step, and its many small ops would take a third of the time.
+    canvases, mixed, kept, count = (
+        arranged if tf.executing_eagerly() else tf.function(arranged, jit_compile=True, autograph=False)
+    )()
+    if "boxes" in group:
+        require_room(count, group["boxes"].shape[1], ctx)
+
+    def pixels_of(row: int) -> Example:
+        tiles = {name: group[name] for name in ctx.fields(group, *PER_PIXEL)}
+        for name in ctx.fields(group, "mask_bits"):
+            tiles[name] = tf.stack([share_of(group[name][n], kept[row], (n - row) % _TILES) for n in range(_TILES)])
+        windows, size, matrix = (each[row] for each in canvases)
+        canvas = {name: paste(x, windows, size, ctx.fill_of(name, level)) for name, x in tiles.items()}
+        return ctx.warp(canvas, Affine(matrix, level, "bilinear", (height, width)))
+
+    return group | mixed | stacked([pixels_of(row) for row in range(_TILES)])
+
+
+class _Canvases(NamedTuple):
+    """For each row, the part of its canvas that its warp reads."""
+
+    windows: tf.Tensor  # for `paste`
+    sizes: tf.Tensor
+    matrices: tf.Tensor  # of the warps, for that part
+
+
+def _canvases(starts: tf.Tensor, ends: tf.Tensor, shifts: tf.Tensor, warps: tf.Tensor, sides: np.ndarray) -> _Canvases:
+    read = tf.linalg.matvec(warps[:, None], np.insert(sides * ~_IS_BEFORE_CENTRE, 2, 1, 1).astype(np.float32))
+    first = tf.cast(_clipped(tf.reduce_min(read, 1, keepdims=True) - _MARGIN, 0, 2 * sides - 1), tf.int32)
+    last = tf.cast(_clipped(tf.reduce_max(read, 1, keepdims=True) + _MARGIN, 1, 2 * sides), tf.int32)
+    starts, ends = _clipped(starts, first, last), _clipped(ends, first, last)
+    sources = tf.where(ends > starts, starts - shifts, 0)
+    windows = tf.concat([_TILE_OF[..., None], *(x[..., ::-1] for x in (sources, ends - starts, starts - first))], -1)
+    moved = warps - tf.cast(first[:, 0, :, None], tf.float32) * [0, 0, 1]
+    return _Canvases(windows=windows, sizes=(last - first)[:, 0, ::-1], matrices=moved)
+
+
+def _clipped(values: tf.Tensor, low: ArrayLike, high: ArrayLike) -> tf.Tensor:
+    return tf.minimum(tf.maximum(values, tf.cast(low, values.dtype)), tf.cast(high, values.dtype))
 
 
 def _contents(group: Example, sides: np.ndarray) -> tf.Tensor:
     """The part of each image that is no padding, as int32 x0, y0, x1, y1."""
     if CORNERS not in group:
         return tf.constant([[0, 0, *sides]] * _TILES, tf.int32)
-    points = tf.minimum(tf.maximum(tf.cast(tf.round(group[CORNERS][..., 2:]), tf.int32), 0), sides)
+    points = _clipped(tf.cast(tf.round(group[CORNERS][..., 2:]), tf.int32), 0, sides)
     return tf.concat([tf.reduce_min(points, 1), tf.reduce_max(points, 1)], -1)
 
 
@@ -116,7 +163,7 @@ def _placed_boxes(group: Example, ctx: Context, frames: tf.Tensor, shifts: tf.Te
     placed = {name: tf.gather(group[name], _TILE_OF) for name in ctx.fields(group, *PER_BOX)}
     first, last, shifts = frames[:, :, None, :2], frames[:, :, None, 2:], shifts[:, :, None]
     for name in ctx.fields(group, "boxes"):
-        corners = (tf.minimum(tf.maximum(points + shifts, first), last) for points in tf.split(placed[name], 2, -1))
+        corners = (_clipped(points + shifts, first, last) for points in tf.split(placed[name], 2, -1))
         placed[name] = tf.concat([*corners], -1)
     if "boxes" in placed:
         placed["boxes_valid"] &= annotations.has_area(placed["boxes"])

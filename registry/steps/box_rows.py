@@ -4,18 +4,17 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from ginfeed.registry.core.fields import INSTANCE_MASKS, Example
+from ginfeed.registry.core.fields import INSTANCE_MASKS, Example, Kind
 from ginfeed.registry.kernels import mask_bits
 from ginfeed.registry.steps.trace_state import TraceState
 
-PER_BOX = ("boxes", "keypoints", "per_box")
+PER_BOX: tuple[Kind, ...] = ("boxes", "keypoints", "per_box")
 
 
 def valid_rows(valid: tf.Tensor, length: int) -> tf.Tensor:
     """The numbers of the first `length` valid rows, then -1."""
-    ends = tf.cumsum(tf.cast(valid, tf.int32))
-    rows = tf.reduce_sum(tf.cast(ends <= tf.range(length)[:, None], tf.int32), 1)
-    return tf.where(rows < tf.size(valid), rows, -1)
+    places = tf.where(valid, tf.minimum(tf.cumsum(tf.cast(valid, tf.int32)) - 1, length), length)
+    return tf.tensor_scatter_nd_update(tf.fill([length + 1], -1), places[:, None], tf.range(tf.size(valid)))[:length]
 
 
 def take_rows(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

@@ -28,7 +28,7 @@ class Samples:
         with tf.init_scope(), tf.device("CPU"):
             for index in np.unique(np.linspace(0, len(self._split) - 1, count).astype(np.int64)):
                 with contextlib.suppress(tf.errors.OpError, DataError):  # a bad record is reported when its turn comes
-                    rows = self._split.read(tf.constant([index]))
+                    rows = self._split.read(tf.constant([index], tf.int64))
                     if field in (example := self._split.fetch({name: each[0] for name, each in rows.items()})):
                         found[self._split.describe(int(index))] = tf.convert_to_tensor(example[field]).numpy()
         return found

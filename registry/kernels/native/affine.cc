@@ -195,6 +195,31 @@ void Interpolate(const Warp warp, const T* pixels, const T* fill, T* out) {
   }
 }
 
+template <class T>
+void BlendRows(const T* __restrict upper, const T* __restrict lower, float of_upper, float of_lower, int64_t count,
+               float* __restrict out) {
+  int64_t i = 0;
+  for (Floats8 first, second; i + 8 <= count; i += 8) {
+    Load(upper + i, first), Load(lower + i, second);
+    first = first * of_upper + second * of_lower;
+    std::memcpy(out + i, &first, sizeof first);
+  }
+  for (; i < count; ++i) out[i] = upper[i] * of_upper + lower[i] * of_lower;
+}
+
+// Of RGB pixels. It writes one value past the last.
+void BlendColumns(const float* __restrict line, const int32_t* __restrict firsts, const float* __restrict weights,
+                  int64_t width, float* __restrict out) {
+#pragma GCC unroll 4
+  for (int64_t x = 0; x < width; ++x) {
+    Floats4 left, right;
+    const float* pixel = line + int64_t{firsts[x]} * kRgb;
+    Load(pixel, left), Load(pixel + kRgb, right);
+    left += (right - left) * weights[width + x];
+    std::memcpy(out + x * kRgb, &left, sizeof left);
+  }
+}
+
 // A bilinear warp that only scales and shifts. It blends whole rows and then columns, and reads only what it needs.
 template <class T>
 void InterpolateUpright(const Warp warp, const T* pixels, const T* fill, T* out) {
@@ -220,19 +245,12 @@ void InterpolateUpright(const Warp warp, const T* pixels, const T* fill, T* out)
     auto row = [&](int tap) {
       return pixels + std::clamp<int64_t>(down.firsts[0] - kMargin + tap, 0, warp.height - 1) * stride;
     };
-    Vectorized([=, upper = row(0), lower = row(1), of_upper = down.weights[0], of_lower = down.weights[1],
-                source = blended.data(), result = line.data(), columns = across.firsts.data(),
-                of = across.weights.data()] {
-      float* __restrict inside = source + kMargin * kRgb;
-      for (int64_t i = begin; i < end; ++i) inside[i] = upper[i] * of_upper + lower[i] * of_lower;
+    Vectorized([&] {
+      float* inside = &blended[kMargin * kRgb];
+      BlendRows(row(0) + begin, row(1) + begin, down.weights[0], down.weights[1], end - begin, inside + begin);
       for (int c = 0; c < kRgb; ++c) inside[c - kRgb] = inside[c], inside[stride + c] = inside[stride - kRgb + c];
-      for (int64_t x = 0; x < width; ++x) {
-        Floats4 left, right;
-        Load(source + columns[x] * kRgb, left), Load(source + (columns[x] + 1) * kRgb, right);
-        const Floats4 sum = left * of[x] + right * of[width + x];
-        std::memcpy(result + x * kRgb, &sum, sizeof sum);
-      }
-      Store(result, width * kRgb, out);
+      BlendColumns(blended.data(), across.firsts.data(), across.weights.data(), width, line.data());
+      Store(line.data(), width * kRgb, out);
     });
     for (const int64_t x : outside) CopyLanes(fill, kRgb, out + x * kRgb);
   }

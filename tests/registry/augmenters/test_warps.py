@@ -69,3 +69,8 @@ def test_perspective_matches_pillow(method, pin):
     ]
     expected = by_pillow(Image.Transform.PERSPECTIVE, np.linalg.solve(rows, np.ravel(starts)), method)
     assert_close(augmented("perspective", fill=(1, 2, 3), method=method), expected, atol=1)
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_quarter_turn_matches_numpy(turns):
+    np.testing.assert_array_equal(augmented("quarter_turn", turns=turns), np.rot90(IMAGE, turns))

@@ -5,7 +5,6 @@ import pytest
 import tensorflow as tf
 from annotation_support import at_once, planner_of
 from file_support import encoded, write
-from step_support import op_by_op
 
 import ginfeed
 from support import noise
@@ -101,28 +100,6 @@ def test_a_plugin_sees_instance_masks_as_rows():
     batch = pipeline(*lines, "Pipeline.order = @order.sequential()", boxes_mask=MASKS, **BOXES).batch_at("train", 0)
     assert batch["boxes_label"][0].tolist() == [3, 2, 1, 0]
     np.testing.assert_array_equal(batch["boxes_mask"][:, :3], MASKS[:, ::-1, ::-1, ::-1])
-
-
-def test_crop_masks_matches_numpy_after_mixers():
-    lines = "Pipeline.labels = [@label.crop_masks()]", "label.crop_masks.size = 16", "MIX = [@mix.mixup()]"
-    masks = op_by_op(pipeline(*lines, boxes_mask=MASKS, **BOXES), [0, 1])["boxes_mask"]
-    assert masks.shape == (2, 100, 16, 16)
-    np.testing.assert_array_equal(masks[0, 0], MASKS[0, 0, :4, :4].repeat(4, 0).repeat(4, 1))
-    np.testing.assert_array_equal(masks[0, 5], MASKS[1, 2, 4:, 8:].repeat(2, 0).repeat(2, 1))
-    assert not masks[:, 6:].any()
-
-
-def test_tighten_boxes_matches_numpy():
-    masks = np.zeros_like(MASKS)
-    masks[:, 1, 2:5, 3:7] = True
-    row = at_once(pipeline("Pipeline.train = [@augment.tighten_boxes()]", boxes_mask=masks, **BOXES))
-    assert (row["boxes"][row["boxes_valid"]].tolist(), row["boxes_label"][0]) == ([[3, 2, 7, 5]], 2)
-
-
-@pytest.mark.parametrize("turns", range(4))
-def test_quarter_turn_matches_numpy(turns):
-    lines = "Pipeline.train = [@augment.quarter_turn()]", f"augment.quarter_turn.turns = {turns}"
-    np.testing.assert_array_equal(at_once(pipeline(*lines))["image"], np.rot90(IMAGES[0], turns))
 
 
 def test_training_needs_every_field_that_was_asked_for():

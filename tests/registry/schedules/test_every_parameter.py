@@ -58,15 +58,19 @@ def cases():
 def outcome(entry, arguments):
     """The step's result, traced, since a tensor's value is at hand in eager mode."""
     required = {name: NEEDED[name] for name, each in entry.parameters.items() if each.default is each.empty}
-    step, rows = Step(entry, arguments=required | arguments), [0, 1] if entry.family == "mix" else 0
-    state = TraceState(True, 255, 3, lambda: 3, {}, None, pixel_range=entry.accepted_ranges[0])
+    step, rows = Step(entry, arguments=required | arguments), [0, 1] * (entry.group_size // 2) or 0
+    state = TraceState(True, 255, 3, lambda: 3, {}, None, {}, 2, {}, pixel_range=entry.accepted_ranges[0])
     example = {"image": noise(2, 12, 16)[rows], "label": np.int32(1)}
     if state.pixel_range == "0..1":
         example["image"] = example["image"] / np.float32(255)
     if entry.family == "mix":
-        example["label"] = np.eye(2, 3, dtype=np.float32)
+        example["label"] = np.eye(2, 3, dtype=np.float32)[rows]
     if "boxes" in entry.name:
         example |= {"boxes": np.float32([[0, 0, 0.5, 9], [1, 1, 7, 7]]), "boxes_valid": np.ones(2, bool)}
+    if entry.name == "mix.copy_paste":
+        state.kinds["boxes_mask"] = "mask_bits"
+        example |= {"boxes": np.ones([2, 2, 4], np.float32), "boxes_valid": np.eye(2, dtype=bool)}
+        example["boxes_mask"] = np.int32(example["image"][..., :1] % 4)
 
     @tf.function(autograph=False)
     def run(example, number):

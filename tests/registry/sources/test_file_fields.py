@@ -145,5 +145,5 @@ def test_an_npy_member_is_the_image_only_where_there_is_no_other(tmp_path):
         "train", ["image"]
     )
     assert fetch(split, 0) == {"image": b"bands"}
-    with pytest.raises(tf.errors.OpError, match="the sample has no .*tif"):
+    with pytest.raises(tf.errors.OpError, match=r"the sample has no .*tif"):
         fetch(split, 1)

@@ -17,7 +17,7 @@ def test_both_versions_equal_numpy(size, canvas, seed, dtype, channels):
         (top, left), (down, across) = (random.integers(0, whole - sides + 1) for whole in (size, canvas))
         expected[down : down + height, across : across + width] = images[image, top : top + height, left : left + width]
         windows.append([image, top, left, height, width, down, across])
-    for found in native_and_twin(paste, images, tf.constant(windows, tf.int32), canvas, 7):
+    for found in native_and_twin(paste, images, tf.constant(windows, tf.int32), tf.constant(canvas), 7):
         np.testing.assert_array_equal(found, expected)
 
 
