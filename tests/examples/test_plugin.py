@@ -35,6 +35,7 @@ found["twice"] = refusal("twice.gin")
 found["included"] = refusal(bindings="include 'acme_stripes.gin'")
 found["overlay"] = refusal("cifar10.gin", "augment/acme_flip.gin")
 found["built in"] = ginfeed.load("cifar10.gin").to_config_dict().BATCH_SIZE
+found["later built in"] = ginfeed.load("yolo.gin").to_config_dict().BATCH_SIZE
 from ginfeed.tools import cli
 with contextlib.redirect_stdout(io.StringIO()) as listed:
     cli.main(["list"])
@@ -48,6 +49,7 @@ def found(tmp_path_factory):
     source, site = shutil.copytree(ROOT / "examples/plugin", folder / "source"), folder / "site"
     (source / "acme_steps/presets/augment").mkdir()
     (source / "acme_steps/presets/augment/acme_flip.gin").write_text("AUGMENT = [@acme/augment.flip()]")
+    (source / "acme_steps/presets/yolo.gin").write_text("BATCH_SIZE = 3")
     run_python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--target", site, source)
     shutil.rmtree(source)
     for name, code in OTHERS.items():
@@ -98,6 +100,10 @@ def test_name_that_two_plugins_claim_is_given_to_neither(found):
 def test_no_plugin_takes_the_name_of_a_built_in(found):
     assert "thief.step cannot register 'augment.flip': ginfeed.registry.augmenters" in found["log"]
     assert found["flip"] is None and found["built in"] == 128
+
+
+def test_a_plugin_keeps_the_name_of_a_preset_that_is_newer_than_the_first_release(found):
+    assert found["later built in"] == 3
 
 
 def test_list_shows_what_plugins_bring(found):
