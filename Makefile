@@ -16,8 +16,10 @@ QUICK_TESTS = tests/presets tests/test_docs.py tests/test_released.py tests/tool
 	$(addprefix tests/pipeline/,config adapters compiler/test_plugin_mistakes.py runtime/test_memory.py debug/test_preview.py)
 
 PYTEST = $(ISOLATE) $(VENV)/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Not with --quiet, which would hide the warnings from --strict too.
+BUILD_SITE = $(VENV)/bin/mkdocs build --strict
 
-.PHONY: demo lint quick steps test test-kernels
+.PHONY: demo docs lint quick test test-kernels
 
 demo: $(VENV)/installed
 	@$(VENV)/bin/python -m ginfeed.tools.demo --data="$$DEMO_DATA"
@@ -30,9 +32,11 @@ lint: $(VENV)/installed-test
 	@rm -rf build/typed && mkdir -p build/typed && cp -Rp pipeline build/typed/ginfeed && cp -Rp registry tools build/typed/ginfeed
 	cd build/typed && $(abspath $(VENV))/bin/lint-imports --no-logo --no-cache ../../pyproject.toml
 	$(VENV)/bin/mypy build/typed/ginfeed
+	$(BUILD_SITE)
 
-steps: $(VENV)/installed-test
-	@mkdir -p build && $(VENV)/bin/ginfeed list --markdown > build/steps.md && mv build/steps.md docs/steps.md
+docs: $(VENV)/installed-test
+	$(VENV)/bin/python docs/generate.py
+	$(BUILD_SITE)
 
 quick: lint
 	$(PYTEST) -q -m "not slow" $(QUICK_TESTS)

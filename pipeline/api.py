@@ -33,42 +33,65 @@ def load(
     seed: int | None = None,
     bindings: str | Sequence[str] | Mapping[str, Any] | ml_collections.ConfigDict | None = None,
 ) -> "Pipeline":
-    """Makes a pipeline from gin files, given as paths or as the names of presets.
+    """Makes a `Pipeline` from gin files.
 
-    Later files win over earlier ones, then `bindings` (gin lines, or a mapping of literals whose nested keys
-    are joined by dots), then the other keywords. `batch_size` is the global one, over all hosts. A dict as `data` is
-    a mixture of sources.
+    Later files win over earlier ones, then `bindings`, then the other keywords.
+
+    Args:
+        *gin_files: Paths, or the names of presets and overlays, such as 'imagenet.gin' and 'mix/mixup.gin'.
+        data: Where the examples come from, in place of `DATA`. One of: a path, whose kind of data is recognised;
+            'SOURCE:LOCATION', such as 'tfds:cifar10'; a `Source` object, from `from_arrays`, `from_dataset` or your own
+            subclass, which need not be registered; or a dict of those by name, which is a mixture. A saved config does
+            not hold a `Source` object, so pass it again.
+        batch_size: The global batch size, over all hosts, in place of `BATCH_SIZE`.
+        seed: The seed of the order and of all random augmentation, in place of `SEED`, which is 0 by default.
+        bindings: Changes to the config. Gin lines, as one string or a list: `['IMAGE_SIZE = 160']`. Or a mapping or
+            `ConfigDict` of literals, whose nested keys are joined by dots: `{'mix.mixup.alpha': 0.4}`.
     """
     return Pipeline(Engine(read_config(gin_files, bindings, data, batch_size, seed)))
 
 
 @dataclasses.dataclass(frozen=True)
 class Info:
-    """What `Pipeline.info` tells about a split."""
+    """What `Pipeline.info` tells about a split.
+
+    Attributes:
+        num_examples: The number of examples, after any slice and selectors.
+        steps_per_epoch: The number of batches in an epoch: rounded down in training, and up in evaluation.
+        num_classes: The number of classes in the batch's labels, or None if it is unknown.
+        class_names: The name of each class, in the order of their numbers, or None.
+        element_spec: A `tf.TensorSpec` for each field of the global batch.
+        class_ids: The data's own id of each class, such as COCO's, or None if it has no such ids.
+    """
 
     num_examples: int
-    steps_per_epoch: int  # rounded down in training, up in evaluation
+    steps_per_epoch: int
     num_classes: int | None
     class_names: tuple[str, ...] | None
-    element_spec: Mapping[str, tf.TensorSpec]  # of the global batch
-    class_ids: tuple[int, ...] | None = None  # the data's own id of each class, such as COCO's, if it has such ids
+    element_spec: Mapping[str, tf.TensorSpec]
+    class_ids: tuple[int, ...] | None = None
 
 
 class Pipeline:
     """An immutable recipe for batches, made by `load`. It can be copied and pickled, and travels as its config.
 
-    `make_input_fn`, `batch_at` and the `iterate` methods take these options:
-        start_step: The first step to give. Any step costs the same to start at.
-        host_index, host_count: Give only this host's contiguous slice of each batch. Required when JAX or
-            PyTorch runs on several processes, unless an input context or an adapter tells them.
+    A `split` is a name such as 'train', a slice such as 'train[:90%]', or a join such as 'train+validation'.
+
+    `make_input_fn`, `batch_at` and the `iterate` methods take these keyword options:
+        start_step: The first step to give, to resume a run; 0 by default. Any step costs the same to start at. Not for
+            `batch_at`.
+        host_index, host_count: Give, and read, only this host's contiguous slice of each batch. The count must divide
+            the batch size. One host by default. Required when JAX or PyTorch runs on several processes, unless an input
+            context, `iterate_jax` or `iterate_torch` tells them.
         training: Whether to shuffle, repeat and augment. True for `train`, false for other splits, and
             required for a slice or a join of `train`.
-        expect_fingerprint: Refuse to run unless `fingerprint` equals this.
+        expect_fingerprint: A saved `fingerprint`. Refuse to run if the config or the data has changed since.
         as_tuple: Give (image, label or mask, weight), for Keras. The weight is zero where nothing counts.
         class_weight: With `as_tuple`, a factor for the weight of each class: a list, or a dict by number.
-        text_as_str: Give text fields, such as `file_name`, as `str` and not as bytes. Not for `make_input_fn`.
-        pad: If false, evaluation leaves out its padding rows, and the batch axis is no longer static.
-        inputs: Arrays or variables, by name, for the steps that declare them.
+        text_as_str: Give text fields, such as `file_name`, as `str` and not as bytes. Bytes that are not UTF-8 become
+            surrogates, as in `os.fsdecode`. Not for `make_input_fn`.
+        pad: True by default. If false, evaluation leaves out its padding rows, and the batch axis is no longer static.
+        inputs: Arrays or variables, by name, for the steps that declare them with `ctx.input`.
         service: The HOST:PORT of a `ginfeed serve dispatcher`, whose workers then compute the batches.
     """
 
@@ -87,7 +110,10 @@ class Pipeline:
         return notebook.pipeline_html(self._engine)
 
     def make_input_fn(self, split: str, **options: Unpack[StreamOptions]) -> Callable[..., tf.data.Dataset]:
-        """Gives `input_fn(input_context=None)`. With a context, its dataset yields per-replica batches."""
+        """Gives `input_fn(input_context=None)`, a function that returns a `tf.data.Dataset` of batches.
+
+        With a `tf.distribute.InputContext`, the dataset yields per-replica batches.
+        """
         return tf_adapter.make_input_fn(*self._engine.request(split, options))
 
     def iterate(self, split: str, **options: Unpack[StreamOptions]) -> Iterator[Batch]:
@@ -112,10 +138,14 @@ class Pipeline:
     def iterate_torch(
         self, split: str, channels_first: bool = False, *, per_epoch: bool = False, **options: Unpack[StreamOptions]
     ) -> Iterable[Batch]:
-        """An `IterableDataset` of this rank's batches, as CPU tensors. Integer labels and masks are int64.
+        """A PyTorch `IterableDataset` of this rank's batches, as CPU tensors. Loop over it in place of a `DataLoader`.
 
-        Training has no end, unless `per_epoch` makes each loop the next `steps_per_epoch` batches. It then has `len`,
-        `set_epoch`, `state_dict` and `load_state_dict`. Evaluation always has `len`.
+        Integer labels and masks are int64. Evaluation has `len`.
+
+        Args:
+            channels_first: Give images, masks and dense fields as [B, C, H, W], and not as [B, H, W, C].
+            per_epoch: Make each training loop the next `steps_per_epoch` batches; otherwise training has no end. The
+                data set then has `len`, `set_epoch(epoch)`, `state_dict()` and `load_state_dict(state)`.
         """
         frameworks.require("torch")
         from ginfeed.adapters import torch_adapter
@@ -129,7 +159,7 @@ class Pipeline:
         return numpy_adapter.batch_at(*self._engine.request(split, {**options}), step)
 
     def info(self, split: str, *, training: bool | None = None) -> Info:
-        """A split's size and classes, and the shapes and dtypes of its batches."""
+        """An `Info`: a split's size and classes, and the shapes and dtypes of its batches."""
         loader, source = self._engine.loader(split, training), self._engine.source
         names = loader.plan.state.class_names(source.class_names)
         return Info(
@@ -162,7 +192,10 @@ class Pipeline:
         training: bool | None = None,
         inputs: Mapping[str, object] | None = None,
     ) -> Explanation:
-        """A row of the global batch: its origin, its draws, its example after each step, and what the model got."""
+        """An `Explanation` of one row: its origin, its draws, its example after each step, and what the model got.
+
+        `row` counts through the global batch, over all hosts. Pass `training` and `inputs` as to `iterate`.
+        """
         return replay.explain(self._engine, split, step, row, training=training, inputs=inputs or {})
 
     def config_str(self) -> str:

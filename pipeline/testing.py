@@ -42,7 +42,7 @@ def check_step(
 
     Args:
         step: The registered function, or its name in gin, such as 'augment.acme.dim'.
-        gin_files: A config that holds the step. Without one, it is checked on its own.
+        *gin_files: A config that holds the step. Without one, it is checked on its own.
         data: As for `load`, with a split `train`. By default small labelled images, as PNG files for a decoder.
         bindings: Gin lines, for the step's parameters or to put other steps around it.
     """

@@ -1,15 +1,19 @@
-"""The docs' examples run, and their links and lists are complete."""
+"""The docs' examples run, and their reference is complete and current. MkDocs checks their links, in `make lint`."""
 
 import re
+import runpy
 
 import pytest
 
-from ginfeed.config.gin_search import presets
+import ginfeed
+from ginfeed.config import settings
+from ginfeed.config.gin_search import PRESETS
 from ginfeed.registry.core import catalog
-from ginfeed.tools.commands import list
+from ginfeed.tools.cli import SUBCOMMANDS
 from support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+OUTSIDE_THE_SITE = [ROOT / "README.md", ROOT / "CONTRIBUTING.md"]
+PAGES = [*OUTSIDE_THE_SITE, *sorted((ROOT / "docs").glob("*.md"))]
 RUNNER = """
 import pathlib, runpy
 for path in sorted(pathlib.Path().glob("page_*.py")):
@@ -26,20 +30,43 @@ def test_every_python_example_runs(tmp_path):
     assert run_python("-c", RUNNER, cwd=tmp_path).count("page_") == len(PAGES)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", OUTSIDE_THE_SITE, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([\w./]+)(?:#([\w-]+))?\)", page.read_text("utf-8")):
-        assert (target := page.parent / path).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
-def test_every_preset_is_named():
-    text = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name in presets() if f"`{name}`" not in text] == []
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
+    assert [name for name, text in pages.items() if read(name) != text] == [], "Run: make docs"
 
 
-def test_the_reference_of_steps_is_current():
-    built_in = [e for e in catalog.entries().values() if e.function.__module__.startswith("ginfeed.registry.")]
-    assert [entry.name for entry in built_in if not entry.function.__doc__] == []
-    expected = list.markdown(list.steps(built_in)) + "\n"
-    assert (ROOT / "docs/steps.md").read_text("utf-8") == expected, "Run: make steps"
+def test_every_built_in_has_a_docstring():
+    assert [e.name for e in catalog.entries().values() if e.is_built_in and not e.function.__doc__] == []
+
+
+def test_the_reference_has_every_public_name():
+    assert set(ginfeed.__all__) <= set(re.findall(r"^### `(?:@ginfeed\.)?(\w+)", read("api.md"), re.M))
+
+
+def test_the_reference_has_every_preset():
+    names = {path.relative_to(PRESETS).as_posix() for path in PRESETS.rglob("*.gin")}
+    assert names == set(re.findall(r"^### `(.*)`", read("presets.md"), re.M))
+
+
+def test_the_reference_has_every_macro_and_list():
+    names = {binding.key for binding in settings._defaults()}
+    names.update(re.findall(r"^([A-Z_]+) =", read("presets.md"), re.M))
+    assert names <= set(re.findall(r"`([\w.]+)`", read("macros.md")))
+
+
+def test_the_reference_has_every_command():
+    assert set(SUBCOMMANDS) <= set(re.findall(r"^## (\w+)$", read("commands.md"), re.M))
+
+
+def read(name):
+    return (ROOT / "docs" / name).read_text("utf-8")

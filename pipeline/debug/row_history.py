@@ -1,6 +1,6 @@
 """What happened to one row, step by step, and how that reads as text.
 
-Of the members of these classes, only those that docs/looking.md names are public.
+Of the members of these classes, only those that the docstring of `Explanation` names are public.
 """
 
 import dataclasses

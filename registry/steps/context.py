@@ -30,7 +30,11 @@ class Context(Draws):
     """A step's `ctx`: named random draws, facts about the stream, and operations on all fields of an example.
 
     It holds the row's position in the stream and its random keys, and the step that is running. All of a step's
-    randomness must come from its draws, such as `ctx.uniform('name')`.
+    randomness must come from its draws, such as `ctx.uniform('angle')`. A draw's name is any text: within a step and a
+    row, one name always gives the same bits, so give each draw its own.
+
+    Attributes:
+        view: Which of the example's views this is; 0 if it has none.
     """
 
     def __init__(self, state: TraceState, metadata: RowMetadata, view: int, inputs: Mapping[str, tf.Tensor]) -> None:
@@ -291,7 +295,15 @@ class Context(Draws):
     def switch(self, choice: IntLike, branches: Sequence[Callable[[], Example]], example: Example) -> Example:
         """Runs only `branches[choice]()`, like `tf.switch_case` for whole examples.
 
-        Each branch returns a new version of `example`, with the same fields. All must leave the same pixel range.
+        Args:
+            choice: The number of the branch to run, such as a draw of `ctx.integer`.
+            branches: Functions of no arguments. Each returns a new version of `example`, with the same fields. All must
+                leave the same pixel range.
+            example: The example before the branches. It is not passed to them.
+
+        Example:
+            branches = [lambda: example, lambda: ctx.map_images(example, lambda x: 255 - x)]
+            return ctx.switch(ctx.integer("which", 0, 2), branches, example)
         """
         before = self.pixel_range
         after = set()

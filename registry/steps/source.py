@@ -67,7 +67,11 @@ class Split(abc.ABC):
 
 
 class Source(abc.ABC):
-    """A data set: named splits that share one list of classes."""
+    """A data set: named splits that share one list of classes.
+
+    Subclass it to read your own format, and pass an instance to `load` as `data`. To name it in gin or on the command
+    line, register a function that makes it with `ginfeed.source`. It must not be random, and nothing checks that.
+    """
 
     @property
     @abc.abstractmethod

@@ -21,7 +21,14 @@ from ginfeed.registry.steps.order_context import OrderContext
 class Step(BoundEntry):
     """A registered function with its parameters bound by gin. Call it as `step(example, ctx)`.
 
-    Annotate a parameter with this class to have gin pass another step to yours.
+    To call a step from a step, annotate a parameter with this class, and have gin pass the other step to yours:
+    `augment.acme.training_only.step = @augment.flip()`. `Sequence[ginfeed.Step]` takes a list of them. The inner step
+    keeps its own bindings and draws, and keywords of the call replace its bound arguments.
+
+    Example:
+        @ginfeed.augmenter("acme.training_only")
+        def training_only(example, ctx, *, step: ginfeed.Step):
+            return step(example, ctx) if ctx.training else example
     """
 
     def __call__(self, example: Example | list[Example], ctx: Context, **overrides: object) -> Any:

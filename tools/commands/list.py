@@ -36,12 +36,13 @@ _SECTIONS = {
     "source": "Sources",
 }
 _PREFACE = """\
-# Steps
+# Steps and sources
 
-<!-- Written by `make steps`. To change it, edit the docstrings. -->
+<!-- Written by `make docs`. To change it, edit the docstrings. -->
 
-A step stands in one of a config's [lists](config.md#lists-of-steps) as `@augment.flip()`, and its parameters are bound
-as `augment.flip.probability = 0.3`. A step that stands where the pixel range that it needs does not hold is a
+A step is one operation of a pipeline, such as a decoder or a data augmentation, and a source reads one format of data.
+Put a step into one of a config's [lists](macros.md#lists-of-steps) as `@augment.flip()`, and bind its parameters as
+`augment.flip.probability = 0.3`. A step that stands where the pixel range that it needs does not hold is a
 `ConfigError`. To add your own, see [plugins](plugins.md)."""
 
 
