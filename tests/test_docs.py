@@ -16,17 +16,28 @@ OUTSIDE_THE_SITE = [ROOT / "README.md", ROOT / "CONTRIBUTING.md"]
 PAGES = [*OUTSIDE_THE_SITE, *sorted((ROOT / "docs").glob("*.md"))]
 RUNNER = """
 import pathlib, runpy
-for path in sorted(pathlib.Path().glob("page_*.py")):
+# The tutorial goes first, since it makes the folder of photos that the README reads.
+for path in sorted(pathlib.Path().glob("page_*.py"), key=lambda path: (path.stem != "page_tutorial", path)):
     runpy.run_path(str(path), run_name="__main__")
     print(path.stem)
 """
 
 
+def program_of(page):
+    """A page's Python blocks. The tutorial's commands run between them, in the same process to save its start."""
+    parts = ["import shlex", "from ginfeed.tools import cli"]
+    for language, text in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
+        if language == "python":
+            parts.append(text)
+        elif page.name == "tutorial.md":
+            parts.append(f"assert not cli.main(shlex.split({text!r})[1:])")
+    return "\n".join(parts)
+
+
 @pytest.mark.slow
 def test_every_python_example_runs(tmp_path):
     for page in PAGES:
-        blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
-        (tmp_path / f"page_{page.stem}.py").write_text("\n".join(blocks), "utf-8")
+        (tmp_path / f"page_{page.stem}.py").write_text(program_of(page), "utf-8")
     assert run_python("-c", RUNNER, cwd=tmp_path).count("page_") == len(PAGES)
 
 

@@ -42,7 +42,7 @@ def preset_name(path: Path) -> str | None:
 
 
 def find_file(name: str | os.PathLike[str], folders: Sequence[Path], where: str) -> Path:
-    """Finds a gin file: in `folders`, then among the presets of 0.1.0, those of plugins, and the later built-in ones."""
+    """Finds a gin file: in `folders`, then among the presets of 0.1.0, those of plugins, and the later ones."""
     for folder in (*folders, *[PRESETS] * _is_first_preset(Path(name).as_posix())):
         if (path := folder / Path(name).expanduser()).is_file():
             return path.resolve()
