@@ -3,7 +3,7 @@ import pytest
 from step_support import IMAGE, assert_close, augmented
 
 
-def test_pad_crop_matches_numpy_on_a_wide_image_f4(pin):
+def test_pad_crop_matches_numpy_on_a_wide_image(pin):
     pin(top=1, left=5)
     padded = np.pad(IMAGE, [(3, 3), (3, 3), (0, 0)], constant_values=9)
     assert_close(augmented("pad_crop", padding=3, fill=9), padded[1:21, 5:33])

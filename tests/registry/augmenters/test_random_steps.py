@@ -1,4 +1,4 @@
-"""Distributions of the random steps, and the published faults (F1 to F19 in docs/presets.md) that they avoid."""
+"""Distributions of the random steps, and the faults of the published code that they avoid (docs/recipes.md)."""
 
 import collections
 import itertools
@@ -51,15 +51,15 @@ def test_area_crop_draws_as_tensorflows_sampler_does(size, area, cover, attempts
         assert stats.ks_2samp(measure(ours), measure(theirs)).pvalue > SURPRISE
     spread = (ours[:, :2] + np.random.RandomState(0).rand(4000, 2)) / (np.array(size) - ours[:, 2:] + 1)
     assert stats.kstest(spread.ravel(), "uniform").pvalue > SURPRISE
-    assert len(np.unique(ours, axis=0)) > 3000  # F1: one example, and a new window in each epoch
+    assert len(np.unique(ours, axis=0)) > 3000  # one example, and a new window in each epoch
 
 
-def test_the_fallback_crop_honours_its_fraction_on_grey_images_f15_f19():
+def test_the_fallback_crop_honours_its_fraction_on_grey_images():
     lines = ["area_crop.min_area = 0.9", "area_crop.fallback = @augment.center_crop()", "center_crop.fraction = 0.5"]
     assert windows((20, 200), *lines, count=8).tolist() == [[5, 95, 10, 10]] * 8
 
 
-def test_randaugment_picks_uniformly_and_honours_each_setting_f7_f15():
+def test_randaugment_picks_uniformly_and_honours_each_setting():
     digits = "[@d1/augment.test.paint(), @d2/augment.test.paint()]"
     common = {"ops": ["identity", "invert"], "exclude": ["invert"], "extra_ops": digits}
     calls = [
@@ -105,7 +105,7 @@ def test_combinators_have_their_odds():
         assert found.tolist() == values and stats.chisquare(counts, np.multiply(odds, 6000)).pvalue > SURPRISE
 
 
-def test_fills_thresholds_and_bits_mean_what_they_say_f8_f10_f11():
+def test_fills_thresholds_and_bits_mean_what_they_say():
     image, one = noise(1, 28), {"layers": 1}
     calls = [
         ("randaugment", {**one, "ops": ["solarize"]}),
@@ -121,7 +121,7 @@ def test_fills_thresholds_and_bits_mean_what_they_say_f8_f10_f11():
         assert {row.tobytes() for row in result} == {padded[:, :28].tobytes(), padded[:, -28:].tobytes()}
 
 
-def test_colour_ops_meet_their_references_on_odd_shapes_f14():
+def test_colour_ops_meet_their_references_on_odd_shapes():
     for images in (noise(3, 37, 23) // 3 + 40, noise(3, 1, 2)):
         calls = [("equalize", {}), ("autocontrast", {}), ("contrast", {"factor": 0.0}), ("sharpness", {"factor": 0.0})]
         for image, equalized, stretched, flat, smooth in zip(images, *results_of(calls, images), strict=True):
@@ -154,7 +154,7 @@ def test_simclr_jitter_draws_in_its_ranges():
         assert stats.kstest(values, stats.uniform(centre - reach, 2 * reach).cdf).pvalue > SURPRISE
 
 
-def test_erased_boxes_lie_uniformly_inside_f12():
+def test_erased_boxes_lie_uniformly_inside():
     grey, steps = np.zeros([1, 24, 32, 3], np.uint8), "@augment.normalize(), @augment.random_erasing()"
     image = through(steps, "augment.normalize.mean = 0.0", image=grey, count=8000)["image"]
     erased = (image != 0).any(-1)
@@ -171,7 +171,7 @@ def test_erased_boxes_lie_uniformly_inside_f12():
     assert max(ndimage.label(each.any(-1))[1] for each in several["image"]) == 3
 
 
-def test_augmix_weights_depths_and_ops_are_independent_f3():
+def test_augmix_weights_depths_and_ops_are_independent():
     lines = ["augmix.op = @augment.solarize_add()", "solarize_add.addition = 40", "augmix.count = 2"]
     views = through("@augment.augmix()", *lines, image=np.zeros([1, 1, 1, 3], np.uint8), count=5000)["image"][
         ..., 0, 0, 0
@@ -184,7 +184,7 @@ def test_augmix_weights_depths_and_ops_are_independent_f3():
     assert min(stats.ks_2samp(views[:, view], expected).pvalue for view in (1, 2)) > SURPRISE
 
 
-def test_augmix_normalises_evaluation_and_casts_last_f5():
+def test_augmix_normalises_evaluation_and_casts_last():
     files, lines = ("cifar10.gin", "augment/augmix.gin"), ["DTYPE = 'bfloat16'"]
     pipe = ginfeed.load(
         *files, data=ginfeed.from_arrays(train={"image": noise(2)}, test={"image": noise(2)}), bindings=lines
@@ -195,7 +195,7 @@ def test_augmix_normalises_evaluation_and_casts_last_f5():
 
 
 @pytest.mark.parametrize("method", ["nearest", "bicubic"])
-def test_the_pixel_range_does_not_depend_on_the_resize_method_f2_f6(method):
+def test_the_pixel_range_does_not_depend_on_the_resize_method(method):
     data, lines = ginfeed.from_arrays(train={"image": np.full([2, 9, 9, 3], 51, np.uint8)}), {"IMAGE_SIZE": 4}
     pipe = ginfeed.load("imagenet_resnet.gin", data=data, batch_size=2, bindings={**lines, "resize.method": method})
     np.testing.assert_allclose(pipe.batch_at("train", 0)["image"], 0.2, atol=1e-5)

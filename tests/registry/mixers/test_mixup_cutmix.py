@@ -91,7 +91,7 @@ def test_one_share_for_the_batch_is_the_same_on_every_host():
 
 
 @pytest.mark.slow
-def test_cutmix_labels_count_the_pixels_that_were_pasted_f13():
+def test_cutmix_labels_count_the_pixels_that_were_pasted():
     random = np.random.RandomState(0)
     ratio, expected = np.sqrt(1 - random.rand(4000)), 1.0
     for side in (12, 20):
@@ -103,7 +103,7 @@ def test_cutmix_labels_count_the_pixels_that_were_pasted_f13():
 
 
 @pytest.mark.slow
-def test_mixup_cutmix_decides_once_a_batch_f15():
+def test_mixup_cutmix_decides_once_a_batch():
     pipe = mixing(
         "mixup_cutmix", "mixup_cutmix.probability = 0.8", "mixup_cutmix.switch_probability = 0.25", batch_size=16
     )
@@ -116,7 +116,7 @@ def test_mixup_cutmix_decides_once_a_batch_f15():
 
 
 @pytest.mark.slow
-def test_adaptive_mixup_takes_its_table_without_tracing_again_f9(monkeypatch):
+def test_adaptive_mixup_takes_its_table_without_tracing_again(monkeypatch):
     pipe = mixing("adaptive_mixup", "adaptive_mixup.ensemble_size = 2", batch_size=1500)
     assert (own_shares(pipe.batch_at("train", 0)) == 1).all()
     monkeypatch.setattr("ginfeed.compiler.xla._looped", None)  # tracing the compiled loop again would fail
@@ -135,7 +135,8 @@ def test_adaptive_mixup_takes_its_table_without_tracing_again_f9(monkeypatch):
 def test_a_bad_record_never_mixes_into_its_partner():
     lines = ["MIX = @mix.mixup()", "ON_ERROR = 'mask'", "NUM_CLASSES = 3", "DTYPE = 'bfloat16'"]
     batch = through("", *lines, image=noise(5), label=[0, 9, 1, 2, 0])
-    assert batch["valid"].tolist() == [True, False, True, True, True] and batch["label"].dtype == np.float32  # F9
+    assert batch["valid"].tolist() == [True, False, True, True, True]
+    assert batch["label"].dtype == np.float32  # DTYPE is for images only
     np.testing.assert_array_equal(batch["image"][:2].astype(float), [noise(5)[0], 0 * noise(5)[1]])
     np.testing.assert_allclose(batch["label"][:2], [[1, 0, 0], [0, 0, 0]], atol=1e-6)
 
