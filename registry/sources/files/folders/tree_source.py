@@ -164,7 +164,10 @@ class TreeSource(Source):
     def _labels(self, prefix: str, images: Sequence[Matches]) -> np.ndarray:
         if strays := [each for each in images if each.folder == prefix]:
             where = filesystem.join(self._root, min(strays[0].paths()))
-            raise DataError(f"{where} lies beside the class folders, so it has no class. Move it into one, or away.")
+            raise DataError(
+                f"{where} lies beside the class folders, so it has no class. Move it into one, or away. If the "
+                "folders are not classes, bind source.folder.patterns = {'image': '**/*'}"
+            )
         names = (listing.nfc(each.folder.removeprefix(prefix).partition("/")[0]) for each in images)
         classed = [each._replace(values={"class": name}) for each, name in zip(images, names, strict=True)]
         self._with_images.update(each.values["class"] for each in classed)

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from file_support import encoded, write
+from file_support import encoded, photo, write
 from record_support import fetch, recognized_as, rows
 
 import ginfeed
@@ -207,3 +207,11 @@ def test_identity_survives_a_move_and_not_an_edit(tmp_path, edit):
 def test_empty_or_missing_folder_is_refused(tmp_path, name, message):
     with pytest.raises(ginfeed.DataError, match=message):
         ginfeed.load(data=f"folder:{tmp_path / name}", batch_size=1).info("train")
+
+
+def test_loose_files_beside_folders_get_advice_that_reads_them_without_labels(tmp_path):
+    data = str(write(tmp_path, dict.fromkeys(["a.png", "trip/b.png"], encoded(photo()))))
+    with pytest.raises(ginfeed.DataError, match="lies beside the class folders") as raised:
+        ginfeed.load(data=data, batch_size=1).info("train")
+    line = str(raised.value).rpartition("bind ")[2]
+    assert ginfeed.load(data=data, batch_size=1, bindings=line).info("train").num_examples == 2
