@@ -1,5 +1,7 @@
 """The steps that the engine adds for boxes: padding them, packing their instance masks, and tracking the corners."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from ginfeed.compiler.implicit_steps import implicit_step
@@ -110,11 +112,17 @@ def track_corners() -> Step:
     return implicit_step("track corners", step, lazy=True)
 
 
-def sizes_mislead(example: Example, state: TraceState) -> bool:
-    """Whether there is a `resized_size`, though the image was not just resized, and padded below and on the right."""
+def sizes_mislead(example: Example, state: TraceState, fields: Sequence[str]) -> bool:
+    """Whether `restore_boxes` would take a `resized_size` for all that was done to the image, and be wrong."""
+    has_boxes = "boxes" in fields or "boxes" in example
+    if not has_boxes and ("mask" in fields or "label" in fields):
+        return False  # it is for another job
     match state.transforms:
-        case (Resize(align_corners=False),) | (Resize(align_corners=False), Pad(top=int(0), left=int(0))):
-            return False
-        case (Resize(align_corners=False), Pad(top=int(0), left=int(0)), Crop()):
-            return False  # `restore_boxes` sees from the sizes whether it cut anything off
+        # `restore_boxes` sees from the sizes whether the crop cut anything off.
+        case (
+            (Resize() as resize,)
+            | (Resize() as resize, Pad(top=int(0), left=int(0)))
+            | (Resize() as resize, Pad(top=int(0), left=int(0)), Crop())
+        ):
+            return resize.align_corners and has_boxes and "resized_size" in example
     return bool(state.transforms) and "resized_size" in example

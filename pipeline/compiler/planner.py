@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.compiler import implicit_steps, mixing, program, row_metadata, xla
+from ginfeed.compiler import box_steps, implicit_steps, mixing, program, row_metadata, xla
 from ginfeed.compiler.plan import Mixing, MixingPass, Plan, Symbols, wanted_for
 from ginfeed.compiler.program import Node, SymbolicTensor
 from ginfeed.compiler.step_runner import Reading, StepRunner
@@ -78,6 +78,8 @@ class Planner:
     ) -> None:
         self._config, self._selection, self._reading = config, selection, reading
         self._training, self._count_classes = training, count_classes
+        mixers = config.steps["mix"] if training else ()
+        self._tracks_corners = config.gives_corners or any(step.entry.needs_corners for step in mixers)
         self._samples = Samples(selection.split)
 
     def plan(self) -> Plan:
@@ -111,6 +113,7 @@ class Planner:
             kinds={**self._selection.split.kinds, **self._config.field_kinds},
             keypoint_pairs=self._config.keypoint_pairs,
             samples=self._samples,
+            tracks_corners=self._tracks_corners,
             bound_kinds=self._config.field_kinds,
             max_boxes=self._config.max_boxes,
             missing_values={name: float(value) for name, value in self._config.missing_values.items()},
@@ -128,6 +131,9 @@ class Planner:
             fields, mixed = self._trace_mixers(state, metadata, traced.runner.example, inputs)
         else:
             fields, mixed = self._trace_cast(state, traced.runner, traced.tracer), None
+        if not (self._training or self._tracks_corners) and box_steps.sizes_mislead(fields, state, self._config.fields):
+            self._tracks_corners = True
+            return self._plan_for(size, defaults)
         if state.inputs.keys() - inputs.keys():
             return self._plan_for(size, state.inputs)  # only tracing shows which inputs there are
 

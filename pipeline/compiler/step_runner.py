@@ -74,8 +74,7 @@ class StepRunner:
         self.take([implicit_steps.check_sizes(), implicit_steps.conform_fields(config.fields)])
         self.take([box_steps.pad_boxes(config.max_boxes)] if has_boxes else [])
         self.take([implicit_steps.require_size(size)] if size else [])
-        may_need_corners = bool(config.steps["mix"]) and has_boxes if self._state.training else "boxes" in config.fields
-        self.take([box_steps.track_corners()] if has_images and (config.gives_corners or may_need_corners) else [])
+        self.take([box_steps.track_corners()] if has_images and self._state.tracks_corners else [])
 
     def transform(self, config: Config) -> None:
         """All that is left to do for one example, bar mixing and casting."""
@@ -92,7 +91,7 @@ class StepRunner:
         state = self._state
         self.take(label_steps(config).after_mixers)
         self.take([box_steps.unpack_masks()] if state.names(self.example, "mask_bits") else [])
-        if not config.gives_corners and (state.training or not box_steps.sizes_mislead(self.example, state)):
+        if state.training and not config.gives_corners:
             self.views = [{name: value for name, value in self.example.items() if state.kind(name) != "corners"}]
 
     def augment(self, steps: Sequence[Step]) -> None:

@@ -16,7 +16,7 @@ def join_views(views: list[Example], ctx: Context) -> Example:
     have no counterpart.
     """
     images = ctx.fields(views[0], "image", "mask", "dense")
-    for name in views[0].keys() - images:
+    for name in views[0].keys() - {*images, *ctx.fields(views[0], "corners")}:
         if any(view[name] is not views[0][name] for view in views):
             raise ConfigError(f"the views differ in '{name}', which has no channel axis. Leave this step out.")
     return {**views[0], **{name: _concat_channels([view[name] for view in views]) for name in images}}

@@ -94,14 +94,15 @@ def label_transform(name: str, *, after_mixers: bool = False, numpy: bool = Fals
 
 
 def mixer(
-    name: str, *, group_size: int = 2, needs: Needs = None, numpy: bool = False
+    name: str, *, group_size: int = 2, needs: Needs = None, needs_corners: bool = False, numpy: bool = False
 ) -> Callable[[Function], Function]:
     """Registers a step that mixes examples as MixUp does, `step(group, ctx, *, ...)`, as `@mix.NAME()`.
 
-    Each field of `group` has a leading axis of `group_size` neighbouring rows, and so has each draw. `needs` and
-    `numpy` are as for `augmenter`.
+    Each field of `group` has a leading axis of `group_size` neighbouring rows, and so has each draw. With
+    `needs_corners`, the group has the field `image_corners`, which tells where the padding is. `needs` and `numpy` are
+    as for `augmenter`.
     """
-    return _decorator("mix", name, group_size=group_size, needs=needs, numpy=numpy)
+    return _decorator("mix", name, group_size=group_size, needs=needs, needs_corners=needs_corners, numpy=numpy)
 
 
 def order(name: str) -> Callable[[Function], Function]:

@@ -47,6 +47,7 @@ class EntryOptions(TypedDict, total=False):
     joins_views: bool
     makes_branches: bool
     after_mixers: bool
+    needs_corners: bool
     numpy: bool
     group_size: int
     renumbers: str | None
@@ -66,6 +67,7 @@ class Entry:
     joins_views: bool = False
     makes_branches: bool = False
     after_mixers: bool = False
+    needs_corners: bool = False
     numpy: bool = False
     group_size: int = 1
     renumbers: str | None = None

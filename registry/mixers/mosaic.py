@@ -6,14 +6,15 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from ginfeed.registry.augmenters.boxes import tighten_boxes
 from ginfeed.registry.core.catalog import mixer
-from ginfeed.registry.core.fields import CORNERS, PER_PIXEL, Example
+from ginfeed.registry.core.fields import CORNERS, INSTANCE_MASKS, PER_PIXEL, Example
 from ginfeed.registry.core.parameters import Between, Level, NonNegative, Probability
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.transforms import Affine
 from ginfeed.registry.kernels import matrices
 from ginfeed.registry.kernels.paste import paste
-from ginfeed.registry.mixers.joined_boxes import count_of, require_room, rows_of, share_of, stacked
+from ginfeed.registry.mixers.joined_boxes import count_of, joined_boxes, require_room, rows_of, share_of, stacked
 from ginfeed.registry.steps.box_rows import PER_BOX, take_rows, valid_rows
 from ginfeed.registry.steps.context import Context
 
@@ -23,7 +24,7 @@ _TILE_OF = (np.arange(_TILES)[:, None] + np.arange(_TILES)).astype(np.int32) % _
 _IS_BEFORE_CENTRE = np.array([[True, True], [False, True], [True, False], [False, False]])  # by quarter, in x and y
 
 
-@mixer("mosaic", group_size=_TILES)
+@mixer("mosaic", group_size=_TILES, needs_corners=True)
 def mosaic(
     group: Example,
     ctx: Context,
@@ -41,7 +42,7 @@ def mosaic(
 
     The images of four neighbouring rows, without their padding, meet at a random point of a canvas of twice their size.
     Each row gets its own arrangement, and a bilinear warp of it at the images' size. Boxes, masks and keypoints follow,
-    and labels are weighted by area. torchvision and timm have no counterpart.
+    boxes shrink to their instance masks, and labels are weighted by area. torchvision and timm have no counterpart.
 
     Args:
         probability: The chance of a mosaic, from 0 to 1. Otherwise the row's own image is warped alone.
@@ -111,7 +112,9 @@ def mosaic(
             tiles[name] = tf.stack([share_of(group[name][n], kept[row], (n - row) % _TILES) for n in range(_TILES)])
         windows, size, matrix = (each[row] for each in canvases)
         canvas = {name: paste(x, windows, size, ctx.fill_of(name, level)) for name, x in tiles.items()}
-        return ctx.warp(canvas, Affine(matrix, level, "bilinear", (height, width)))
+        result = {name: x[row] for name, x in mixed.items() if INSTANCE_MASKS in ctx.fields(group, "mask_bits")}
+        result |= ctx.warp(canvas, Affine(matrix, level, "bilinear", (height, width)))
+        return result | joined_boxes([tighten_boxes(result, ctx)], ctx) if "boxes" in result else result
 
     return group | mixed | stacked([pixels_of(row) for row in range(_TILES)])
 
@@ -141,7 +144,7 @@ def _clipped(values: tf.Tensor, low: ArrayLike, high: ArrayLike) -> tf.Tensor:
 
 def _contents(group: Example, sides: np.ndarray) -> tf.Tensor:
     """The part of each image that is no padding, as int32 x0, y0, x1, y1."""
-    if CORNERS not in group:
+    if CORNERS not in group:  # a step has dropped them
         return tf.constant([[0, 0, *sides]] * _TILES, tf.int32)
     points = _clipped(tf.cast(tf.round(group[CORNERS][..., 2:]), tf.int32), 0, sides)
     return tf.concat([tf.reduce_min(points, 1), tf.reduce_max(points, 1)], -1)

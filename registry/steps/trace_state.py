@@ -56,6 +56,8 @@ class TraceState:
     missing_values: Mapping[str, float]  # of dense fields
     own_index: Callable[[tf.Tensor], tf.Tensor] = lambda record: record  # in a mixture, it gives that in the source
     dense_images: frozenset[str] = frozenset()  # dense fields that came as uint8, which are padded as images are
+    masks_have_own_size: bool = False  # whether `boxes_mask` was seen to differ in size from the image
+    tracks_corners: bool = False
     transforms: tuple[Geometry, ...] = ()  # all that steps have applied
     # The fields with no kind whose size, or the image's, is known only once there is data, and the step that warps.
     may_be_per_pixel: dict[str, BoundEntry] = dataclasses.field(default_factory=dict)

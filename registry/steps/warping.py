@@ -23,14 +23,16 @@ def warp(
         return dict(example)
     warped, size = dict(example), size_of()
     state.transforms += (move,)
-    if _has_plain_instance_masks(example, size, state):
+    has_plain_masks = INSTANCE_MASKS in example.keys() - state.kinds.keys() and example[INSTANCE_MASKS].shape.rank == 3
+    state.masks_have_own_size |= has_plain_masks and not fits_image(example[INSTANCE_MASKS], size)
+    if has_plain_masks and not state.masks_have_own_size:  # as a plugin's step sees them, and not as bits
         masks = tf.transpose(warped.pop(INSTANCE_MASKS), [1, 2, 0])
         masks = apply_transform(_unreflected(move), masks, ignore_label=0)
         refuse_unknown_kinds(warped, size, state, step)
         warped[INSTANCE_MASKS] = tf.transpose(masks, [2, 0, 1])
     else:
         refuse_unknown_kinds(example, size, state, step)
-        if _has_masks_of_own_size(example, state) and not isinstance(move, Resize | Pad):
+        if has_plain_masks and not isinstance(move, Resize):  # which leaves them right, whatever they span
             raise ConfigError(
                 f"'{INSTANCE_MASKS}' is {example[INSTANCE_MASKS].shape}, and not of the image's size, so it cannot "
                 "follow this transform. Give whole masks, and use @label.crop_masks() for small ones. To leave it as "
@@ -108,15 +110,6 @@ def _for_field(move: Geometry, field: str, state: TraceState) -> Geometry:
 def _unreflected(move: Geometry) -> Geometry:
     """The mirrored copy of an object gets no box, so it is no part of the object's mask."""
     return move._replace(fill=0) if isinstance(move, Affine) else move
-
-
-def _has_masks_of_own_size(example: Example, state: TraceState) -> bool:
-    return INSTANCE_MASKS in example and INSTANCE_MASKS not in state.kinds and example[INSTANCE_MASKS].shape.rank == 3
-
-
-def _has_plain_instance_masks(example: Example, size: ImageSize, state: TraceState) -> bool:
-    """Whether they are [N, H, W], as a plugin's step sees them, and not bits."""
-    return _has_masks_of_own_size(example, state) and fits_image(example[INSTANCE_MASKS], size)
 
 
 def fits_image(masks: tf.Tensor, size: ImageSize) -> bool:

@@ -85,6 +85,22 @@ def test_a_crop_that_the_sizes_do_not_tell_is_refused():
         ginfeed.restore_boxes(row["boxes"], row)
 
 
+def test_predictions_on_images_alone_are_restored_after_centred_padding():
+    lines = ["IMAGE_SIZE = 80", "Pipeline.fields = ['image']", "augment.crop_or_pad.pad_at = 'center'"]
+    data = ginfeed.from_arrays(test={"image": noise(1, 32, 40)})
+    batch = ginfeed.load("detection.gin", data=data, batch_size=1, bindings=lines).batch_at("test", 0)
+    np.testing.assert_allclose(ginfeed.restore_boxes([[[10, 18, 30, 38]]], batch), [[[5, 5, 15, 15]]], atol=1e-4)
+
+
+def test_offset_names_the_labels_of_boxes_and_can_leave_them_alone():
+    data = ginfeed.from_arrays(train={"image": noise(1, 20, 30), "label": [1], "boxes": BOXES, "boxes_label": [[0, 2]]})
+    lines = ["Pipeline.labels = [@label.offset()]", "label.offset.by = -1", "NUM_CLASSES = 3"]
+    with pytest.raises(ginfeed.DataError, match=r"its boxes_label \[0, 2\] is negative") as raised:
+        at_once(ginfeed.load(data=data, batch_size=1, bindings=lines))
+    row = at_once(ginfeed.load(data=data, batch_size=1, bindings=[*lines, str(raised.value).rpartition("bind ")[2]]))
+    assert (row["label"], row["boxes_label"][:2].tolist()) == (0, [0, 2])
+
+
 def test_remap_reaches_the_labels_of_valid_boxes():
     row = row_after("", "Pipeline.labels = [@label.remap()]", "label.remap.table = {1: 4, 2: 0}", "MAX_BOXES = 3")
     assert row["boxes_label"].tolist() == [4, 0, 0]

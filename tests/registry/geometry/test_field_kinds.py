@@ -79,6 +79,11 @@ def test_masks_of_another_size_are_not_flipped_in_silence():
     np.testing.assert_array_equal(at_once(pipeline(*FLIP, line, boxes_mask=small, **BOXES))["boxes_mask"][:3], small[0])
 
 
+def test_nor_are_they_padded_after_a_resize_to_a_drawn_size():
+    lines = "Pipeline.train = [@augment.random_scale(), @augment.crop_or_pad()]", "augment.crop_or_pad.size = 40"
+    assert "'per_box'" in advice_of(pipeline(*lines, boxes_mask=MASKS[..., :4, :4], **BOXES))
+
+
 def test_soft_masks_are_not_rounded_in_silence():
     with pytest.raises(ginfeed.DataError, match="several values"):
         at_once(pipeline(boxes_mask=np.moveaxis(IMAGES, 3, 1), **BOXES))

@@ -59,7 +59,7 @@ def assert_painted(batch, slack=1.0):
 
 def test_mosaic_matches_a_canvas_that_pillow_warps(pin):
     pin(centre=[[50, 30]] * 4, scale=[0.8] * 4, translate=[[0.0625, 0]] * 4)
-    batch = op_by_op(pipeline("@mix.mosaic()", "mix.mosaic.min_visible = 0"), [0, 1, 2, 3])
+    batch = op_by_op(pipeline("@mix.mosaic()", "mix.mosaic.min_visible = 0", without=["boxes_mask"]), [0, 1, 2, 3])
     corners = [(50 - 64, 30 - 48), (50, 30 - 48), (50 - 64, 30), (50, 30)]
     for row in range(4):
         canvas, expected = Image.new("RGB", (128, 96), (114,) * 3), []
@@ -76,10 +76,11 @@ def test_mosaic_matches_a_canvas_that_pillow_warps(pin):
         np.testing.assert_allclose(batch["label"][row, (row + np.arange(4)) % 4], areas / areas.sum(), atol=1e-4)
 
 
-def test_a_mosaic_leaves_out_the_padding_of_its_images(pin):
+@pytest.mark.parametrize("without", [(), ("boxes", "boxes_label", "boxes_mask", "keypoints")])
+def test_a_mosaic_leaves_out_the_padding_of_its_images(pin, without):
     pin(centre=[[80, 80]] * 4, scale=[1.0] * 4, translate=[[0.0, 0.0]] * 4)
     lines = "Pipeline.train = [@augment.crop_or_pad()]", "augment.crop_or_pad.size = 80"
-    batch = op_by_op(pipeline("@mix.mosaic()", *lines), [0, 1, 2, 3])
+    batch = op_by_op(pipeline("@mix.mosaic()", *lines, without=without), [0, 1, 2, 3])
     np.testing.assert_array_equal(batch["image"][0, :40, :40], scenes()["image"][0, -40:, -40:])
     np.testing.assert_array_equal(batch["image"][0, 40:, 40:], scenes()["image"][3, :40, :40])
 
@@ -117,15 +118,22 @@ def test_mixup_keeps_the_boxes_and_masks_of_both_images():
 
 @pytest.mark.slow
 def test_mixers_and_later_steps_keep_fields_aligned_on_any_number_of_hosts():
-    steps = "@mix.copy_paste(), @mix.mosaic(), @augment.flip(), @augment.tighten_boxes()"
-    lines = "mix.mosaic.degrees = 20", "mix.mosaic.shear = 5", "MAX_BOXES = 40", "mix.copy_paste.probability = 0"
+    steps = "@mix.copy_paste(), @mix.mosaic(), @augment.flip(), @augment.quarter_turn(), @augment.crop_or_pad()"
+    lines = (
+        "mix.mosaic.degrees = 20",
+        "mix.mosaic.shear = 5",
+        "MAX_BOXES = 40",
+        "mix.copy_paste.probability = 0",
+        "crop_or_pad.size = 64",
+    )
     pipe = pipeline(steps, *lines, batch_size=6)
     batch = pipe.batch_at("train", 3)
     assert batch["boxes_valid"].sum() > 12
+    assert batch["boxes_mask"][batch["boxes_valid"]].any((1, 2)).all()
     assert_painted(batch, slack=0)
     assert_same(batch, joined([pipe.batch_at("train", 3, host_index=host, host_count=2) for host in range(2)]))
     stages = pipe.explain("train", 3, 1).stages
-    assert [stage.name for stage in stages][-3:] == ["mix.mosaic", "augment.flip", "augment.tighten_boxes"]
+    assert [stage.name for stage in stages][-4:-2] == ["mix.mosaic", "augment.flip"]
     np.testing.assert_array_equal(
         stages[-1].views[0]["boxes_label"][stages[-1].views[0]["boxes_valid"]],
         batch["boxes_label"][1, batch["boxes_valid"][1]],
