@@ -50,17 +50,23 @@ def restore_boxes(boxes: ArrayLike, batch: Mapping[str, ArrayLike]) -> np.ndarra
     """Maps predicted boxes back to the pixels of the original images, and clips them to those.
 
     Args:
-        boxes: [B, N, 4], as x0, y0, x1, y1 in the pixels of the batch's images. [N, 4] goes with one row of a batch.
-        batch: The evaluation batch, on the CPU.
+        boxes: [B, N, 4], as x0, y0, x1, y1 in the pixels of the batch's images. Or [N, 4], for one image.
+        batch: The evaluation batch, on the CPU. For one image, its row: `{name: x[i] for name, x in batch.items()}`.
 
     Returns:
         float32 of the same shape. It is zeros in the rows that are not `valid`.
     """
-    values, corners = np.asarray(boxes, np.float64), _corners_in(batch)
-    if values.shape[-1:] != (4,) or values.shape[:-2] != corners.shape[:-2] or values.ndim < 2:
+    one_image = "For one image, pass [N, 4] and its row, {name: x[i] for name, x in batch.items()}."
+    try:
+        values = np.asarray(boxes, np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
         raise DataError(
-            f"restore_boxes takes boxes of the shape {[*corners.shape[:-2], 'N', 4]} here, not {values.shape}."
-        )
+            f"restore_boxes takes an array. From PyTorch, pass boxes.detach().float().cpu(). {one_image}"
+        ) from error
+    corners = _corners_in(batch)
+    if values.shape[-1:] != (4,) or values.shape[:-2] != corners.shape[:-2] or values.ndim < 2:
+        shape = ", ".join(map(str, [*corners.shape[:-2], "N", 4]))
+        raise DataError(f"restore_boxes takes boxes of the shape ({shape}) here, not {values.shape}. {one_image}")
     restored = np.zeros(values.shape, np.float32)
     for row in (row for row in np.ndindex(corners.shape[:-2]) if corners[row].any()):
         original, current = corners[row][:, :2], corners[row][:, 2:]

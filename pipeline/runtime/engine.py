@@ -142,8 +142,8 @@ class Engine:
         if fingerprint != self.fingerprint:
             raise ConfigError(
                 f"The fingerprint is {self.fingerprint}, not {fingerprint}: the config or the data has "
-                "changed, so this would not continue that run. Compare config_str() with the one that you saved; "
-                "if they agree, it is the data."
+                "changed, so this would not continue that run. Use that run's gin files, bindings, batch size and "
+                "seed. If config_str() is as it was then, it is the data."
             )
 
     def request(self, split: str, options: StreamOptions) -> tuple[SplitLoader, Request]:

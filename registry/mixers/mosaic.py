@@ -116,7 +116,8 @@ def mosaic(
         result |= ctx.warp(canvas, Affine(matrix, level, "bilinear", (height, width)))
         return result | joined_boxes([tighten_boxes(result, ctx)], ctx) if "boxes" in result else result
 
-    return group | mixed | stacked([pixels_of(row) for row in range(_TILES)])
+    others = {name: x for name, x in group.items() if name not in ("original_size", "resized_size")}  # of one tile only
+    return others | mixed | stacked([pixels_of(row) for row in range(_TILES)])
 
 
 class _Canvases(NamedTuple):

@@ -173,7 +173,7 @@ class Context(Draws):
         if self._state.drawn_by.setdefault(self._current_step.name, self._current_step) is not self._step:
             raise ConfigError(
                 "it is random and is used twice, so both uses would draw the same values. "
-                f"Give one a scope of its own: @second/{self._current_step.name}()."
+                f"Drop one or, to have both, give one a scope of its own: @second/{self._current_step.name}()."
             )
         branch = [(hashing.of_text("branch", self._state.branch), 0)] * bool(self._state.branch)
         return [*branch, *((hashing.of_text(loop), number) for loop, number in self._folds)]

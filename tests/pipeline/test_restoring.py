@@ -72,6 +72,8 @@ def test_any_geometry_is_undone_once_the_advice_is_followed():
     np.testing.assert_allclose(ginfeed.restore_boxes([[-9, -9, 99, 99]], row), [[0, 0, 30, 20]], atol=1e-4)
     with pytest.raises(ginfeed.DataError, match="takes boxes of the shape"):
         ginfeed.restore_boxes(BOXES, row)
+    with pytest.raises(ginfeed.DataError, match="For one image"):
+        ginfeed.restore_boxes([BOXES[0], BOXES[0, :1]], row)
 
 
 def test_a_crop_that_the_sizes_do_not_tell_is_refused():
