@@ -33,7 +33,7 @@ def op_by_op(pipe, indices, split="train", *, seed=0, epochs=None, step=0, input
     This costs a tenth of tracing, but takes only the branches that are drawn.
     """
     config, wanted = engine_of(pipe).config, len(indices)
-    indices = [*indices, *[indices[-1]] * (-wanted % mixing.group_size_of(config))]
+    indices = np.resize(indices, wanted + -wanted % mixing.group_size_of(config))  # a last group wraps around
     planner, count = planner_of(pipe, split), len(indices)
     positions = step * count + np.arange(count)
     metadata = row_metadata.metadata_of(seed, indices, epochs or [0] * count, [step] * count, [0] * count, positions)

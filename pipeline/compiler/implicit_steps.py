@@ -20,6 +20,7 @@ from ginfeed.registry.steps.context import Context, state_of
 from ginfeed.registry.steps.step import Step
 
 _Value: TypeAlias = tf.Tensor | LazyImage
+_OPTIONAL = ("boxes_valid", "prev_mask")  # the engine makes the first, and videos are often labelled in few frames
 
 
 def implicit_step(name: str, function: Callable[[Example, Context], Example], lazy: bool = False) -> Step:
@@ -53,7 +54,7 @@ def conform_fields(fields: Sequence[str]) -> Step:
         absent = [name for name in fields if name not in example and ctx.kind(name) != "label"]
         # A test set may withhold its annotations, but not some of those that go with its boxes.
         optional = () if ctx.training else ("mask", "dense") if "boxes" in example else ("mask", "dense", *PER_BOX)
-        for name in (name for name in absent if ctx.kind(name) not in optional and name != "boxes_valid"):
+        for name in (name for name in absent if ctx.kind(name) not in optional and name not in _OPTIONAL):
             hint = f" For a mask of each object, ask for '{INSTANCE_MASKS}'." * (name == "mask" and "boxes" in example)
             raise DataError(
                 f"The data has no field '{name}'; it gave {', '.join(example) or 'none'}. "

@@ -129,7 +129,7 @@ class Engine:
     def _tell_absent(self, split: str, absent: Sequence[str]) -> None:
         """A test set may withhold its annotations. But data that is not for detection at all is a mistake."""
         fields = [name for name in self.config.fields if name not in absent]
-        advice = f"To predict on it, bind Pipeline.fields = {fields}"
+        advice = f"If that is as it should be, bind Pipeline.fields = {fields}"
         has_train = "boxes" in absent and not self.source.class_ids and "train" in self.source.splits
         if has_train and "boxes" not in fields_of(self.split("train")):
             raise DataError(

@@ -61,7 +61,7 @@ class TraceState:
     transforms: tuple[Geometry, ...] = ()  # all that steps have applied
     # The fields with no kind whose size, or the image's, is known only once there is data, and the step that warps.
     may_be_per_pixel: dict[str, BoundEntry] = dataclasses.field(default_factory=dict)
-    absent: Sequence[str] = ()  # the annotations that were asked for, and that this evaluation split lacks
+    absent: Sequence[str] = ()  # the annotations that were asked for, and that this split may lack and does
     declared_classes: int | None = None  # set by a step that renumbers the classes
     renumberings: dict[BoundEntry, Callable[[int], int | None]] = dataclasses.field(default_factory=dict)
     num_views: int | None = None  # set when the views are stacked

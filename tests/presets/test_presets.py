@@ -148,7 +148,7 @@ def test_each_overlay_runs_with_each_preset_or_is_refused_with_the_reason(preset
         assert traced().element_spec["image"].shape.is_fully_defined()
     pipe, (fingerprint, plain) = load(preset, overlay, data=one_photo(preset)), without_overlay(preset)
     assert pipe.fingerprint != fingerprint
-    if overlay == "mix/mosaic.gin" or (preset, overlay) == ("yolo.gin", "mix/mixup.gin"):
+    if overlay == "mix/mosaic.gin":
         rows = op_by_op(pipe, [0], seed=SEED)
         assert rows["image"].shape == plain["image"].shape and np.mean(rows["image"] != plain["image"]) > 0.5
     elif overlay.startswith("mix/"):  # a row that is mixed with itself keeps its pixels and its class

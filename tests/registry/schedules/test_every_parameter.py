@@ -20,6 +20,7 @@ from support import noise
 
 INVERT = Step(catalog.entries()["augment.invert"])
 NEEDED = {"size": 20, "crop_size": 20, "steps": [INVERT], "op": INVERT, "rate": 0.5, "by": 1, "table": {1: 0}}
+NEEDED |= {"longer_side": 20}
 # For the parameters whose default is no number, or would leave them untried.
 NUMBERS = {
     "probability": 0.9,
@@ -67,6 +68,8 @@ def outcome(entry, arguments):
         example["label"] = np.eye(2, 3, dtype=np.float32)[rows]
     if "boxes" in entry.name:
         example |= {"boxes": np.float32([[0, 0, 0.5, 9], [1, 1, 7, 7]]), "boxes_valid": np.ones(2, bool)}
+    if entry.name == "augment.random_crop":
+        example["mask"] = np.int32(example["image"][..., :1] % 2)
     if entry.name == "mix.copy_paste":
         state.kinds["boxes_mask"] = "mask_bits"
         example |= {"boxes": np.ones([2, 2, 4], np.float32), "boxes_valid": np.eye(2, dtype=bool)}
