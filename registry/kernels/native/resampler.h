@@ -85,6 +85,7 @@ class Resampler {
     const int64_t count = columns.end - columns.begin, channels = channels_, written = columns.length * channels;
     const int64_t* firsts = across_.firsts.data();
     for (int64_t y = 0; y < rows.length; ++y, out += written) {
+      if (y + 1 < rows.length) Prefetch(out + written, written);
       const bool is_padding = y < rows.begin || y >= rows.end || count == 0;
       if (is_padding || count < columns.length) std::fill_n(out, written, fill);
       if (is_padding) continue;
@@ -92,6 +93,11 @@ class Resampler {
       T* inside = out + columns.begin * channels;
       if (columns.is_straight()) {
         std::copy_n(row, count * channels, inside);
+      } else if (y > rows.begin && down_.firsts[y - rows.begin] == down_.firsts[y - rows.begin - 1]) {
+        std::copy_n(inside - written, count * channels, inside);
+      } else if (channels == 1) {
+#pragma GCC unroll 8
+        for (int64_t x = 0; x < count; ++x) inside[x] = row[firsts[x]];
       } else if (channels == 3) {
         for (int64_t x = 0; x < count; ++x) std::memcpy(inside + x * 3, row + firsts[x] * 3, 3 * sizeof(T));
       } else {
