@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(items):
     ranks = {f"test_{name}.py": rank for rank, name in enumerate(LONGEST)}
     items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
     gc.freeze()  # or each collection would walk all of TensorFlow's modules
+    gc.set_threshold(50_000)  # tracing makes many objects, and little garbage
 
 
 @pytest.fixture(autouse=True, scope="session")
