@@ -57,8 +57,8 @@ class TreeSource(Source):
         for prefix in reversed(self._classes):  # `val` is quicker to look through than `train`
             for name in self._classes[prefix]:
                 folders[listing.nfc(name)].append(f"{prefix}{name}/")
-        holds_image, names = functools.partial(listing.holds_image, self._root, by_extension=False), sorted(folders)
-        if empty := [n for n in names if n not in self._with_images and not any(map(holds_image, folders[n]))]:
+        names = sorted(folders)
+        if empty := [n for n in names if n not in self._with_images and not any(map(self._holds_image, folders[n]))]:
             text = f"The class folders {reprlib.repr(empty)} hold no image, but each takes a label."
             remedy = "Remove them, or list the classes in source.folder.class_names."
             notices.warn("empty_class_folders", self._root, text, remedy)
@@ -95,6 +95,9 @@ class TreeSource(Source):
 
     def _has_masks(self, prefix: str) -> bool:
         return {"images", "masks"}.issubset(self._subfolders[prefix])
+
+    def _holds_image(self, folder: str) -> bool:
+        return any(found.images for _, found in self._walk(folder, lambda _: True))
 
     def _walk(self, prefix: str, enters: Callable[[str], bool]) -> Iterator[tuple[str, listing.Contents]]:
         return listing.walk(self._root, prefix, enters, self._contents)

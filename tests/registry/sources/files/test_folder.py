@@ -215,3 +215,11 @@ def test_loose_files_beside_folders_get_advice_that_reads_them_without_labels(tm
         ginfeed.load(data=data, batch_size=1).info("train")
     line = str(raised.value).rpartition("bind ")[2]
     assert ginfeed.load(data=data, batch_size=1, bindings=line).info("train").num_examples == 2
+
+
+def test_a_class_folder_is_listed_once_if_the_classes_are_asked_for_first(tmp_path, monkeypatch):
+    write(tmp_path, [f"train/{name}/{number}.png" for name in "abcdefghijklmnopqrstuvwxyz" for number in range(2)])
+    source, scanned, scandir = folder(str(tmp_path)), [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: scanned.append(os.path.normpath(path)) or scandir(path))
+    assert len(source.class_names) == 26 and len(source.open("train", FIELDS)) == 52
+    assert scanned.count(str(tmp_path / "train/z")) == 1
