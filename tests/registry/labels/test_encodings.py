@@ -14,7 +14,7 @@ def test_one_hot_matches_worked_vectors():
     assert labels("@label.one_hot()", label=[2, 0]).tolist() == [[0, 0, 1], [1, 0, 0]]
 
 
-def test_multi_hot_counts_a_repeated_id_once():
+def test_multi_hot_matches_worked_vectors_that_count_a_repeated_id_once():
     assert labels("@label.multi_hot()", label=[[2, 2, 0], [], [1]]).tolist() == [[1, 0, 1], [0, 0, 0], [0, 1, 0]]
 
 
