@@ -56,8 +56,8 @@ def cases():
                 continue
 
 
-def outcome(entry, arguments):
-    """The step's result, traced, since a tensor's value is at hand in eager mode."""
+def outcome(entry, arguments, is_traced):
+    """The step's result. A schedule has to be traced, since a tensor's value is at hand in eager mode."""
     required = {name: NEEDED[name] for name, each in entry.parameters.items() if each.default is each.empty}
     step, rows = Step(entry, arguments=required | arguments), [0, 1] * (entry.group_size // 2) or 0
     state = TraceState(True, 255, 3, lambda: 3, {}, None, {}, 2, {}, pixel_range=entry.accepted_ranges[0])
@@ -75,7 +75,6 @@ def outcome(entry, arguments):
         example |= {"boxes": np.ones([2, 2, 4], np.float32), "boxes_valid": np.eye(2, dtype=bool)}
         example["boxes_mask"] = np.int32(example["image"][..., :1] % 4)
 
-    @tf.function(autograph=False)
     def run(example, number):
         metadata = row_metadata.metadata_of(0, rows, *[number + tf.zeros_like(rows)] * 4)
         runner = StepRunner(at_once, state, metadata, dict(example), {})
@@ -83,12 +82,13 @@ def outcome(entry, arguments):
         runner.materialize()
         return runner.views
 
+    run = tf.function(run, autograph=False) if is_traced else run
     return run(tf.nest.map_structure(tf.constant, example), tf.constant(1))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("entry", "name", "number", "schedule"), list(cases()))
 def test_a_constant_schedule_gives_what_its_number_does(entry, name, number, schedule):
-    found, expected = outcome(entry, {name: schedule}), outcome(entry, {name: number})
+    found, expected = outcome(entry, {name: schedule}, True), outcome(entry, {name: number}, False)
     for one, other in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
         np.testing.assert_allclose(np.asarray(one, float), np.asarray(other, float), atol=1e-3, strict=True)
