@@ -4,6 +4,7 @@ import collections
 import difflib
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 VALIDATION_NAMES = ("validation", "val", "valid")  # any of these finds the one that the data has
@@ -27,9 +28,10 @@ def similar_splits(names: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def is_same_split(one: str, other: str) -> bool:
     """Whether two names probably mean one split, as `train` and `trian` do. `fold1` and `fold2` do not."""
-    if (both := {one.lower(), other.lower()}) <= SPLIT_NAMES:
+    one, other = (unicodedata.normalize("NFKC", name).lower() for name in (one, other))  # full-width letters, accents
+    if (both := {one, other}) <= SPLIT_NAMES:
         return len(both) == 1 or any(both <= synonyms for synonyms in _SYNONYMS)
-    words, other_words = (re.findall(r"\d+|[^\W\d_]+", each.lower()) for each in (one, other))
+    words, other_words = (re.findall(r"\d+|[^\W\d_]+", each) for each in (one, other))
     if "".join(words) == "".join(other_words):
         return True
     if len(words) != len(other_words) or "trainval" in both:

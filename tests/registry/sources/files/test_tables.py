@@ -234,7 +234,9 @@ def test_val_is_validation_and_keeps_its_name_when_alone(table, told):
     )
 
 
-@pytest.mark.parametrize("name", ["tset", "tain", "training", "vaildation", "train.", "nan", "hold out"])
+@pytest.mark.parametrize(
+    "name", ["tset", "tain", "training", "vaildation", "train.", "nan", "hold out", "\uff54\uff52\uff41\uff49\uff4e"]
+)
 def test_a_misspelt_split_gets_a_warning(table, told, name):
     with_splits(table, ["train", "holdout", "holdout", name])
     assert [f"The split is {name!r}" in text for text in told("similar_splits")] == [True]
