@@ -150,10 +150,7 @@ class LabelColumns:
 
 def _hashable(cells: Iterable[Cell]) -> Iterator[_Label]:
     for cell in cells:
-        if isinstance(cell, str):  # as in every row of a CSV file, where a call for each would show
-            yield cell.strip()
-        else:
-            yield tuple(map(as_text, cell)) if isinstance(cell, list) else as_text(cell)
+        yield tuple(map(as_text, cell)) if isinstance(cell, list) else as_text(cell)
 
 
 def _as_list(cell: str, separator: str = ",") -> _Label:

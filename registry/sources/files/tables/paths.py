@@ -163,9 +163,8 @@ def from_folder(folder: str, paths: Iterable[str]) -> list[str]:
     return [path if filesystem.is_absolute(path) else folder + path for path in paths]
 
 
-def _paths(part: Part, paths: list[str], template: str) -> list[str]:
-    if "\\" in (text := "".join(paths)) or "./" in text:
-        paths = [path.replace("\\", "/").removeprefix("./") for path in paths]
+def _paths(part: Part, cells: Iterable[str], template: str) -> list[str]:
+    paths = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
     if template != "{path}":
         pieces = template.replace("{split}", part.split).split("{path}")
         paths = [path.join(pieces) for path in paths]
