@@ -64,3 +64,9 @@ def test_index_fills_the_cache_and_counts(tmp_path, monkeypatch, capsys):
 def test_index_needs_no_labels(tmp_path, capsys):
     assert cli.main(["index", f"--data={write_shard(tmp_path / 'a.tfrecord', [record(image=b'x')])}"]) == 0
     assert capsys.readouterr().out == "train: 1 examples\n"
+
+
+@pytest.mark.parametrize("role", ["dispatcher", "worker"])
+def test_serve_opens_no_port_until_a_flag_says_what_that_allows(role, capsys, monkeypatch):
+    monkeypatch.setattr("socket.create_server", None)
+    assert cli.main(["serve", role]) and "--allow_anyone_to_run_code" in capsys.readouterr().err

@@ -19,18 +19,20 @@ from collections.abc import Iterator, Sequence
 from absl import flags
 
 import ginfeed
-from ginfeed.tools.commands.serve import READY
+from ginfeed.tools.commands.serve import CONSENT, READY, require_consent
 from ginfeed.tools.support import console
 
 _PHOTOS = flags.DEFINE_string("photos", None, "A folder of JPEG photos.", required=True)
 _BATCH_SIZE = flags.DEFINE_integer("batch_size", 64, "Rows in one host's batch.", lower_bound=1)
 _BATCHES = flags.DEFINE_integer("batches", 100, "How many a turn lasts.", lower_bound=1)
 _ROUNDS = flags.DEFINE_integer("rounds", 3, "How many turns each side gets.", lower_bound=1)
+_CONSENT = flags.DEFINE_bool(CONSENT, False, "Required, as for `ginfeed serve`.")
 
 _DTYPES = {"float32": [], "bfloat16": ["DTYPE = 'bfloat16'"], "uint8": ["DTYPE = 'uint8'", "NORMALIZE = []"]}
 
 
 def main(_: Sequence[str]) -> None:
+    require_consent(_CONSENT.value)
     print(f"imagenet.gin, batches of {_BATCH_SIZE.value}. Medians; CPU is in milliseconds a batch.")
     print(f"{'':18}{'MB a batch':>12}{'images/s':>12}{'trainer CPU':>13}{'service CPU':>13}")
     for dtype, bindings in _DTYPES.items():
@@ -67,7 +69,7 @@ def _cpu_seconds(pid: int) -> float:
 @contextlib.contextmanager
 def _serve(*arguments: str) -> Iterator[tuple[int, str]]:
     """Runs `ginfeed serve`, and gives the server's process id and address."""
-    command = [sys.executable, "-m", "ginfeed.tools", "serve", *arguments]
+    command = [sys.executable, "-m", "ginfeed.tools", "serve", *arguments, f"--{CONSENT}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
             if not (ready := next((line for line in process.stdout or () if READY in line), None)):

@@ -3,17 +3,16 @@
 It takes that word, and no gin file: trainers send their pipelines. Workers need the data at the same path,
 and the same kernels as the trainer.
 
-The service has no authentication, and TensorFlow listens on every network interface whatever --host says.
-Anyone who can reach its ports can read and write files as you. Keep them behind a firewall.
+The service has no authentication, and TensorFlow listens on every network interface whatever --host says. Anyone
+who can reach its ports can run code as you, so it starts only with --allow_anyone_to_run_code. Use a firewall.
 
 Example:
-  ginfeed serve dispatcher --port=5050
-  ginfeed serve worker --dispatcher=localhost:5050
+  ginfeed serve dispatcher --port=5050 --allow_anyone_to_run_code
+  ginfeed serve worker --dispatcher=localhost:5050 --allow_anyone_to_run_code
 """
 
 import importlib
 import socket
-import sys
 import threading
 
 from absl import flags
@@ -23,6 +22,7 @@ from ginfeed.registry.core.errors import ConfigError
 from ginfeed.tools.support.invocation import Invocation
 
 READY = " is ready at "  # in the line that ends with the address, once the server listens
+CONSENT = "allow_anyone_to_run_code"
 
 _DISPATCHER_PORT = 5050
 # TensorFlow's defaults leave a new worker idle for half a minute, and a dropped iterator's batches for ten minutes.
@@ -37,6 +37,15 @@ def define_flags(flag_values: flags.FlagValues) -> None:
         "dispatcher", f"localhost:{_DISPATCHER_PORT}", "The dispatcher that a worker joins.", flag_values
     )
     flags.DEFINE_multi_string("plugin", [], "A module to import, for its custom ops", flag_values)
+    flags.DEFINE_bool(CONSENT, False, "Required. Lets anyone who can reach the port run code as you.", flag_values)
+
+
+def require_consent(is_given: bool) -> None:
+    if not is_given:
+        raise ConfigError(
+            "TensorFlow's servers listen on every network interface, with no authentication, so anyone who can reach "
+            f"this machine could run code as you. If a firewall keeps others out, add --{CONSENT}."
+        )
 
 
 def main(invocation: Invocation) -> None:
@@ -49,6 +58,7 @@ def main(invocation: Invocation) -> None:
     if list(invocation.gin_files) not in (["dispatcher"], ["worker"]):
         raise ConfigError("Say `ginfeed serve dispatcher` or `ginfeed serve worker`, with no gin file.")
     (role,) = invocation.gin_files
+    require_consent(given.allow_anyone_to_run_code)
     native.library()  # whatever GINFEED_KERNELS says: a dispatcher too must know the ops of every graph
     kernels = native.summary()
     catalog.entries()  # loads the installed plugins
@@ -71,11 +81,7 @@ def main(invocation: Invocation) -> None:
         server = servers.WorkerServer(
             servers.WorkerConfig(dispatcher, address, port, heartbeat_interval_ms=_HEARTBEAT_MS)
         )
-    print(
-        f"Warning: TensorFlow opens port {port} on every network interface, with no authentication. Anyone who can "
-        "reach it can read and write files as you. Keep it behind a firewall.",
-        file=sys.stderr,
-    )
+    print(f"Port {port} is open on every network interface.")
     print(kernels)
     print(f"The {role}{READY}{address}", flush=True)
     try:

@@ -48,7 +48,7 @@ dispatcher.join()
 
 
 def serve(*arguments, env=None):
-    return Process("-m", "ginfeed.tools", "serve", *arguments, env=env)
+    return Process("-m", "ginfeed.tools", "serve", *arguments, "--allow_anyone_to_run_code", env=env)
 
 
 def resizing():
