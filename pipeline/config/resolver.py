@@ -1,9 +1,10 @@
 """Resolves macros, scopes and references as gin does, but without gin's global state."""
 
 import dataclasses
+import functools
 import inspect
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ginfeed.config.gin_files import Binding, GinValue, Macro, Reference
@@ -16,6 +17,7 @@ from ginfeed.registry.steps.step import Step
 
 MAX_NESTING = 64
 MAX_VALUES = 1_000_000
+MAX_STEPS = 2_000
 
 _SCHEDULED_FAMILIES = ("decode", "augment", "label", "mix")
 
@@ -35,6 +37,8 @@ class Resolver:
         self._bindings = {binding.key: binding for binding in qualified}  # the last for each key wins
         self._scopes: set[str] = set()
         self._visited = 0
+        self._steps_made = 0
+        self._plain_macros: dict[str, tuple[object, int]] = {}  # for each that holds no step: its value, and its size
         self.read: dict[str, Binding] = {}  # the bindings that were used, and one for each default that was
         self.values: dict[str, object] = {}  # the resolved value of each of those
 
@@ -69,7 +73,7 @@ class Resolver:
         parts = scope.split("/") if scope else []
         prefixes = ["".join(f"{part}/" for part in parts[:depth]) for depth in range(len(parts), -1, -1)]
         self._scopes.update(prefix.rstrip("/") for prefix in prefixes if prefix)
-        annotations = _annotations(entry)
+        annotations = _annotations(entry.function)
         arguments = {}
         for name, parameter in entry.parameters.items():
             key = f"{entry.name}.{name}"
@@ -123,23 +127,41 @@ class Resolver:
         return f"The pipeline has no @{step}(). Add it, or the overlay that does, or remove the line."
 
     def _resolve(self, value: GinValue, scope: str, stack: tuple[str, ...]) -> object:
-        self._visited += 1
-        if self._visited > MAX_VALUES:
-            raise ConfigError(f"{self.where(stack[0])}: its macros expand to more than {MAX_VALUES:,} values.")
+        self._count(1, stack)
         if isinstance(value, Reference):
+            self._steps_made += 1
+            if self._steps_made > MAX_STEPS:
+                raise ConfigError(f"{self.where(stack[0])}: its macros expand to more than {MAX_STEPS:,} steps.")
             step = self.step(value, scope, stack)
             return Scheduled(**vars(step)) if step.entry.family == "schedule" else step
         if isinstance(value, Macro):
             if value.name not in self._macros:
                 hint = suggest(value.name, self._macros, "macros")
                 raise ConfigError(f"{value.where}: the macro %{value.name} is not defined. {hint}")
-            return self.value(value.name, object, "", stack)  # a macro resets the scope
+            return self._macro(value.name, stack)
         if isinstance(value, list | tuple):
             items = [self._resolve(item, scope, stack) for item in value]
             return items if isinstance(value, list) else tuple(items)
         if isinstance(value, dict):
             return {self._resolve(key, scope, stack): self._resolve(item, scope, stack) for key, item in value.items()}
         return value
+
+    def _macro(self, name: str, stack: tuple[str, ...]) -> object:
+        """One without steps is expanded once, so that its size is known at once. Each use of a step is its own."""
+        if name in self._plain_macros:
+            value, size = self._plain_macros[name]
+            self._count(size, stack)
+            return value
+        visited, steps_made = self._visited, self._steps_made
+        value = self.value(name, object, "", stack)  # a macro resets the scope
+        if self._steps_made == steps_made:
+            self._plain_macros[name] = value, self._visited - visited
+        return value
+
+    def _count(self, values: int, stack: tuple[str, ...]) -> None:
+        self._visited += values
+        if self._visited > MAX_VALUES:
+            raise ConfigError(f"{self.where(stack[0])}: its macros expand to more than {MAX_VALUES:,} values.")
 
     def _qualify(self, binding: Binding) -> Binding:
         """The binding with its step's full name. It raises if the step or the parameter does not exist."""
@@ -191,8 +213,9 @@ def refuse_schedules(values: Mapping[str, object], where: str) -> None:
         )
 
 
-def _annotations(entry: Entry) -> Mapping[str, object]:
+@functools.cache
+def _annotations(function: Callable[..., object]) -> Mapping[str, object]:
     try:
-        return typing.get_type_hints(entry.function, include_extras=True)
+        return typing.get_type_hints(function, include_extras=True)
     except NameError:  # a plugin's annotations may name what it imports only for type checkers
         return {}
