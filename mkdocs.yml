@@ -57,4 +57,3 @@ nav:
       - When to use ginfeed: choosing.md
       - Performance: performance.md
       - Architecture: architecture.md
-      - Upgrading: upgrading.md

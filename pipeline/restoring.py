@@ -1,12 +1,13 @@
 """Maps predictions back to the pixels of the original images."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import SupportsInt
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from ginfeed.registry.augmenters.crops import LEAST_PADDED_SIDE
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import CORNERS
 from ginfeed.registry.geometry.transforms import Resize
@@ -17,7 +18,7 @@ def restore_size(
     resized_size: Iterable[SupportsInt],
     original_size: Iterable[SupportsInt],
     *,
-    align_corners: bool = True,
+    align_corners: bool | None = None,
 ) -> np.ndarray:
     """Removes the padding from one evaluation row's prediction, and resizes it to its image's original size.
 
@@ -26,7 +27,8 @@ def restore_size(
             pixel. Floats are scores, and are interpolated bilinearly.
         resized_size: The row's `resized_size`: the height and width of the image before it was padded.
         original_size: The row's `original_size`: the height and width to return.
-        align_corners: How the image was resized: True for `deeplab.gin`, and False for `segmentation.gin`.
+        align_corners: How the image was resized: True for `deeplab.gin`, and False for `segmentation.gin`. By default
+            the sizes tell: DeepLab's batches have odd sides. If they could be of either, it is an error.
     """
     values, (height, width), original = np.asarray(prediction), map(int, resized_size), tuple(map(int, original_size))
     if values.ndim not in (2, 3) or not (0 < height <= values.shape[0] and 0 < width <= values.shape[1]):
@@ -34,16 +36,29 @@ def restore_size(
             f"restore_size takes one valid row's prediction, at the size of its image; {values.shape} does not hold "
             f"{height} by {width} pixels. Skip the rows whose `valid` is false, and upsample a coarse prediction."
         )
-    resize, cropped = (
-        Resize(original[0], original[1], align_corners=align_corners),
-        np.atleast_3d(values[:height, :width]),
-    )
+    if align_corners is None:
+        align_corners = _has_aligned_corners(values.shape[:2], (height, width), original)
+    resize = Resize(original[0], original[1], align_corners=align_corners)
+    cropped = np.atleast_3d(values[:height, :width])
     with tf.device("CPU"):
         if values.dtype.kind in "iub":
             restored = resize.apply_to_mask(tf.constant(cropped), ignore_label=0)
         else:
             restored = resize.apply_to_image(tf.constant(cropped.astype(np.float32)))
     return restored.numpy().reshape(*original, *values.shape[2:])
+
+
+def _has_aligned_corners(padded: Sequence[int], resized: Sequence[int], original: Sequence[int]) -> bool:
+    """Aligned corners go with sides of n * stride + 1, and pixel centres with sides that a stride divides."""
+    if tuple(resized) == tuple(original) or any(height % 2 and width % 2 for height, width in (padded, resized)):
+        return True
+    is_shrunk_to_fit = resized[0] <= original[0] and (resized[0] == padded[0] or resized[1] == padded[1])
+    if min(padded) < LEAST_PADDED_SIDE and (is_shrunk_to_fit or min(resized) % 2):  # either preset, with other sizes
+        raise DataError(
+            f"restore_size cannot tell how an image of {tuple(original)} pixels was resized to {tuple(resized)}. Pass "
+            "align_corners=False for segmentation.gin, or align_corners=True for the DeepLab presets."
+        )
+    return False
 
 
 def restore_boxes(boxes: ArrayLike, batch: Mapping[str, ArrayLike]) -> np.ndarray:
@@ -70,6 +85,8 @@ def restore_boxes(boxes: ArrayLike, batch: Mapping[str, ArrayLike]) -> np.ndarra
     restored = np.zeros(values.shape, np.float32)
     for row in (row for row in np.ndindex(corners.shape[:-2]) if corners[row].any()):
         original, current = corners[row][:, :2], corners[row][:, 2:]
+        if not original.any():
+            raise DataError("restore_boxes was given a mosaic, which has no original image. Pass an evaluation batch.")
         points = np.insert(values[row][:, [[0, 1], [2, 1], [2, 3], [0, 3]]], 2, 1, -1)
         points = points @ np.linalg.inv(_from_basis(current)) @ _from_basis(original)
         points = np.clip(points[..., :2] / points[..., 2:], 0, original[2])
@@ -78,18 +95,12 @@ def restore_boxes(boxes: ArrayLike, batch: Mapping[str, ArrayLike]) -> np.ndarra
 
 
 def _corners_in(batch: Mapping[str, ArrayLike]) -> np.ndarray:
-    """The field `CORNERS`. A batch leaves it out if its images were only resized, and padded below and on the right."""
-    if CORNERS in batch:
-        return np.asarray(batch[CORNERS], np.float64)
-    advice = f"Add '{CORNERS}' to EXTRA_FIELDS, and pass the whole batch."
-    if not {"original_size", "resized_size"} <= batch.keys():
-        raise DataError(f"restore_boxes cannot tell how this batch's images were moved. {advice}")
-    sizes = [np.asarray(batch[name], np.float64) for name in ("original_size", "resized_size")]
-    if "image" in batch and len(shape := np.shape(batch["image"])) >= 3:
-        sides = shape[-2:] if shape[-3] < shape[-1] else shape[-3:-1]  # PyTorch's may have their channels first
-        if (sizes[1] > sides).any():
-            raise DataError(f"restore_boxes cannot tell where this batch's images were cropped. {advice}")
-    return np.concatenate([size[..., None, ::-1] * [[0, 0], [1, 0], [1, 1], [0, 1]] for size in sizes], -1)
+    if CORNERS not in batch:
+        raise DataError(
+            f"restore_boxes needs the batch's '{CORNERS}', which training batches and those for other jobs than "
+            f"detection lack. Pass a whole evaluation batch, or add '{CORNERS}' to EXTRA_FIELDS."
+        )
+    return np.asarray(batch[CORNERS], np.float64)
 
 
 def _from_basis(corners: np.ndarray) -> np.ndarray:

@@ -53,3 +53,20 @@ def write_shard(path, records):
         for each in records:
             writer.write(each)
     return path
+
+
+def tiff(values, nodata=None, **options):
+    import tifffile
+
+    tags = [] if nodata is None else [(42113, "s", 0, nodata, False)]
+    tifffile.imwrite(file := io.BytesIO(), values, extratags=tags, **options)
+    return file.getvalue()
+
+
+def npy(values):
+    np.save(file := io.BytesIO(), values)
+    return file.getvalue()
+
+
+def png16(values):
+    return tf.io.encode_png(np.atleast_3d(values).astype(np.uint16)).numpy()

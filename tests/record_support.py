@@ -1,6 +1,7 @@
 """Helpers for the tests of the sources that read shards."""
 
 import ast
+import contextlib
 import io
 import re
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import ginfeed
+from ginfeed import DataError
 from ginfeed.config import data_location
 from ginfeed.registry.geometry import annotations
 
@@ -76,3 +78,13 @@ def white_box(image):
 def advised(message, parameter):
     """The value of the first binding of a parameter that a message offers."""
     return ast.literal_eval(re.search(rf"{parameter} = (\{{.*?\}}|'.*?')", str(message))[1])
+
+
+@contextlib.contextmanager
+def refused_only_if(is_damaged):
+    """Lets a `DataError` pass for damaged input. Hypothesis's first example is always the intact one."""
+    try:
+        yield
+    except DataError:
+        if not is_damaged:
+            raise

@@ -3,6 +3,7 @@
 import itertools
 import os
 import pathlib
+import re
 import subprocess
 import sys
 
@@ -69,3 +70,21 @@ def run_python(*arguments, cwd=None, env=None, python=sys.executable):
     )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout
+
+
+def advised_line(error, name):
+    """The first binding of a name that a message offers, as a line of gin."""
+    return re.search(rf"{re.escape(name)} = (\{{.*?\}}|\(.*?\)|'.*?'|[\w.]*\w)", str(error))[0]
+
+
+def following_advice(load, name):
+    """`load()` must be refused with a binding of this name. Gives `load(that binding)`."""
+    with pytest.raises(ginfeed.Error) as refusal:
+        load()
+    return load(advised_line(refusal.value, name))
+
+
+def evaluated(data, *bindings, files=(), count=1):
+    """The first `count` examples of `train`, after the evaluation steps."""
+    pipe = ginfeed.load(*files, data=data, batch_size=count, bindings=list(bindings))
+    return pipe.batch_at("train", 0, training=False)

@@ -12,7 +12,7 @@ from ginfeed.registry.core import catalog
 from ginfeed.tools.cli import SUBCOMMANDS
 from support import ROOT, run_python
 
-OUTSIDE_THE_SITE = [ROOT / "README.md", ROOT / "CONTRIBUTING.md"]
+OUTSIDE_THE_SITE = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
 PAGES = [*OUTSIDE_THE_SITE, *sorted((ROOT / "docs").glob("*.md"))]
 RUNNER = """
 import pathlib, runpy

@@ -193,13 +193,17 @@ def _make_lightning_load_state() -> None:
 
 
 def _tensors(loader: SplitLoader, channels_first: bool, batch: Batch) -> Batch:
+    lent: list[np.ndarray] = []
+
     def tensor(rows: np.ndarray, kind: Kind) -> torch.Tensor | list[bytes | str]:
         if rows.dtype == object:  # torch has no strings
             return rows.tolist()
         if channels_first and kind in PER_PIXEL:
             rows = np.moveaxis(rows, -1, -3)
         is_class = kind in ("label", "mask") and rows.dtype == np.int32  # torch's losses refuse int32
-        if (kind == "image" or rows.ndim > 3) and not is_class and rows.flags.c_contiguous:
+        is_shared = any(np.may_share_memory(rows, other) for other in lent)  # fields that no step parted are one array
+        if (kind == "image" or rows.ndim > 3) and not is_class and not is_shared and rows.flags.c_contiguous:
+            lent.append(rows)
             rows = np.asarray(_Writable(rows)).view(rows.dtype)
         else:
             rows = np.array(rows, np.int64 if is_class else rows.dtype, order="C")

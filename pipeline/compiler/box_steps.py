@@ -1,20 +1,30 @@
 """The steps that the engine adds for boxes: padding them, packing their instance masks, and tracking the corners."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
 from ginfeed.compiler.implicit_steps import implicit_step
 from ginfeed.registry.codecs import exif, instance_masks
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import CORNERS, INSTANCE_MASKS, Example
+from ginfeed.registry.core.fields import CORNERS, CROWDS, INSTANCE_MASKS, Example
 from ginfeed.registry.geometry import annotations
-from ginfeed.registry.geometry.transforms import Crop, Pad, Resize, xy
+from ginfeed.registry.geometry.transforms import xy
 from ginfeed.registry.kernels import mask_bits
 from ginfeed.registry.steps import box_rows, warping
 from ginfeed.registry.steps.context import Context, state_of
 from ginfeed.registry.steps.step import Step
-from ginfeed.registry.steps.trace_state import TraceState
+
+
+def drop_crowds() -> Step:
+    """A crowd is a region that evaluation ignores. A model that is trained on it learns to box whole groups."""
+
+    def step(example: Example, ctx: Context) -> Example:
+        valid, is_crowd = _valid(example), tf.cast(example[CROWDS], tf.bool)
+        if not valid.shape.is_compatible_with(is_crowd.shape):
+            return example  # `pad_boxes` says so
+        has_rows = tf.size(valid) == tf.size(is_crowd)
+        return {**example, "boxes_valid": tf.cond(has_rows, lambda: valid & ~is_crowd, lambda: valid)}
+
+    return implicit_step("drop crowds", step, lazy=True)
 
 
 def pack_masks(most: int) -> Step:
@@ -110,19 +120,3 @@ def track_corners() -> Step:
         return {**example, CORNERS: annotations.corners_of(ctx.size(example))}
 
     return implicit_step("track corners", step, lazy=True)
-
-
-def sizes_mislead(example: Example, state: TraceState, fields: Sequence[str]) -> bool:
-    """Whether `restore_boxes` would take a `resized_size` for all that was done to the image, and be wrong."""
-    has_boxes = "boxes" in fields or "boxes" in example
-    if not has_boxes and ("mask" in fields or "label" in fields):
-        return False  # it is for another job
-    match state.transforms:
-        # `restore_boxes` sees from the sizes whether the crop cut anything off.
-        case (
-            (Resize() as resize,)
-            | (Resize() as resize, Pad(top=int(0), left=int(0)))
-            | (Resize() as resize, Pad(top=int(0), left=int(0)), Crop())
-        ):
-            return resize.align_corners and has_boxes and "resized_size" in example
-    return bool(state.transforms) and "resized_size" in example

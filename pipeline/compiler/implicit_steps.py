@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from ginfeed.registry.codecs import mask_files
+from ginfeed.registry.codecs import exif, mask_files
 from ginfeed.registry.core.catalog import Entry
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, Example, Kind
+from ginfeed.registry.core.fields import DENSE, HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, Example, Kind
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.kernels.resample import ImageSize, image_size
@@ -53,7 +53,7 @@ def conform_fields(fields: Sequence[str]) -> Step:
         state = state_of(ctx)
         absent = [name for name in fields if name not in example and ctx.kind(name) != "label"]
         # A test set may withhold its annotations, but not some of those that go with its boxes.
-        optional = () if ctx.training else ("mask", "dense") if "boxes" in example else ("mask", "dense", *PER_BOX)
+        optional = () if ctx.training else ("mask", *DENSE) if "boxes" in example else ("mask", *DENSE, *PER_BOX)
         for name in (name for name in absent if ctx.kind(name) not in optional and name not in _OPTIONAL):
             hint = f" For a mask of each object, ask for '{INSTANCE_MASKS}'." * (name == "mask" and "boxes" in example)
             raise DataError(
@@ -61,7 +61,7 @@ def conform_fields(fields: Sequence[str]) -> Step:
                 f"Check EXTRA_FIELDS and Pipeline.fields.{hint}"
             )
         state.absent = [name for name in absent if name != "boxes_valid" or "boxes" in absent]
-        example = example | {name: _dense(name, example, ctx) for name in ctx.fields(example, "dense")}
+        example = example | {name: _dense(name, example, ctx) for name in ctx.fields(example, *DENSE)}
         is_text = {name: getattr(value, "dtype", None) == tf.string for name, value in example.items()}
         kept = [name for name in example if name in fields or not is_text[name] or ctx.kind(name) != "other"]
         return {name: conformed(name, example[name], ctx.kind(name)) for name in kept}
@@ -79,9 +79,15 @@ def _dense(name: str, example: Example, ctx: Context) -> _Value:
     if value.shape.rank not in (2, 3):
         raise DataError(f"A dense field must be [H, W] or [H, W, C], and '{name}' is {value.shape}.")
     value = value[..., None] if value.shape.rank == 2 else value
+    if ctx.kind(name) == "flow" and value.shape[2] != 2:
+        raise ConfigError(
+            f"'{name}' has {value.shape[2]} bands, and a 'flow' field has two: dx and dy, in pixels. Save those as "
+            ".flo or .npy, or declare it 'dense' in FIELD_KINDS."
+        )
     images = [example[image] for image in ctx.fields(example, "image")]
     channels = [(image.origin_spec if isinstance(image, LazyImage) else image).shape[2:] for image in images]
-    if value.dtype == tf.uint8 and value.shape[2:] in channels and name not in state.missing_values:
+    is_like_image = value.dtype == tf.uint8 and value.shape[2:] in channels and ctx.kind(name) == "dense"
+    if is_like_image and name not in state.missing_values:
         state.dense_images |= {name}
         return value
     return tf.cast(value, tf.float32)
@@ -102,7 +108,7 @@ def check_sizes() -> Step:
             raise ConfigError("the boxes are fractions of the image, so it needs @decode.image() in Pipeline.decode.")
         for (first, expected), (name, found) in itertools.pairwise(sizes.items()):
             message = f"its {first} is {{}} by {{}} pixels, but its {name} is {{}} by {{}}. Give them one size."
-            message += " If one is the other turned, change decode.image.exif." * (name == "annotation")
+            message += f" {exif.IF_TURNED}"
             if all(isinstance(side, int) for side in (*expected, *found)):
                 if expected != found:
                     raise DataError(f"In each example, {message.format(*expected, *found)}")
@@ -184,6 +190,10 @@ def cast(dtype: str) -> Step:
                 f"{ctx.pixel_range}. "
                 "Take that step out (in most presets, bind NORMALIZE = []), or use 'bfloat16'."
             )
-        return ctx.map_images(example, convert)
+        converted = ctx.map_images(example, convert)
+        for name in ctx.fields(example, "image") if dtype == "float16" and ctx.is_deep else ():
+            message = f"its {name} has a value that is too large for float16. Bind DTYPE = 'bfloat16' or 'float32'."
+            ctx.require(tf.math.is_finite(converted[name]), message)
+        return converted
 
     return implicit_step("cast", step)

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.compiler import box_steps, implicit_steps, mixing, program, row_metadata, xla
+from ginfeed.compiler import box_checks, implicit_steps, mixing, program, row_metadata, xla
 from ginfeed.compiler.plan import Mixing, MixingPass, Plan, Symbols, wanted_for
 from ginfeed.compiler.program import Node, SymbolicTensor
 from ginfeed.compiler.step_runner import Reading, StepRunner
 from ginfeed.config.settings import Config
+from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.selection import Selection
-from ginfeed.registry.core.errors import ConfigError, DataError, UnfixedSizeError
+from ginfeed.registry.core import faults
+from ginfeed.registry.core.errors import ConfigError, UnfixedSizeError
 from ginfeed.registry.core.fields import HAS_LABEL, Example
 from ginfeed.registry.geometry.lazy_image import LazyImage, at_once
 from ginfeed.registry.geometry.sampling import Sampler
@@ -80,9 +82,18 @@ class Planner:
         self._training, self._count_classes = training, count_classes
         mixers = config.steps["mix"] if training else ()
         self._tracks_corners = config.gives_corners or any(step.entry.needs_corners for step in mixers)
-        self._samples = Samples(selection.split)
+        spans = selection.split.spans.values() if isinstance(selection.split, JoinedSplit) else ()
+        self._samples = Samples(selection.split, spans=list(spans))
 
     def plan(self) -> Plan:
+        plan = self._plan_for_any_size()
+        if plan.state.has_boxes:
+            box_checks.refuse_fractions(self._samples)
+            box_checks.refuse_too_many(self._config, self._selection, training=self._training)
+        self._samples.release()
+        return plan
+
+    def _plan_for_any_size(self) -> Plan:
         try:
             return self._plan_for(size=None)
         except UnfixedSizeError:
@@ -105,13 +116,14 @@ class Planner:
 
     def new_state(self) -> TraceState:
         """The state before the first step."""
+        pairs = self._config.keypoint_pairs
         return TraceState(
             training=self._training,
             ignore_label=self._config.ignore_label,
             bound_classes=self._config.num_classes,
             count_classes=self._count_classes,
             kinds={**self._selection.split.kinds, **self._config.field_kinds},
-            keypoint_pairs=self._config.keypoint_pairs,
+            keypoint_pairs=self._selection.split.keypoint_pairs if pairs is None else pairs,
             samples=self._samples,
             tracks_corners=self._tracks_corners,
             bound_kinds=self._config.field_kinds,
@@ -131,9 +143,6 @@ class Planner:
             fields, mixed = self._trace_mixers(state, metadata, traced.runner.example, inputs)
         else:
             fields, mixed = self._trace_cast(state, traced.runner, traced.tracer), None
-        if not (self._training or self._tracks_corners) and box_steps.sizes_mislead(fields, state, self._config.fields):
-            self._tracks_corners = True
-            return self._plan_for(size, defaults)
         if state.inputs.keys() - inputs.keys():
             return self._plan_for(size, state.inputs)  # only tracing shows which inputs there are
 
@@ -151,7 +160,7 @@ class Planner:
             nodes=nodes,
             fetched=fetched,
             decoded=decoded,
-            guarded=_count_guarded(nodes, traced),
+            guarded=_count_guarded(nodes, traced, state),
             mixing=mixed,
             fields=fields,
             conditions=conditions,
@@ -262,7 +271,8 @@ class Planner:
             try:
                 metadata = row_metadata.metadata_of(self._config.seed, index)
                 example = self._decoded(metadata, None, self.new_state(), {}).example
-            except (tf.errors.OpError, DataError):
+            except faults.FAILURES as error:
+                faults.raise_if_machine_fault(error)
                 continue  # a bad record is reported when its turn comes
             images = [example[name] for name in self.new_state().names(example, "image")]
             sizes = [image.size if isinstance(image, LazyImage) else image.shape[:2] for image in images]
@@ -287,7 +297,8 @@ def _scheduled(nodes: Sequence[Node], decoded: int) -> list[Node]:
     return [*nodes[:decoded], *xla.in_few_runs(nodes[decoded:])]
 
 
-def _count_guarded(nodes: Sequence[Node], traced: _TracedRow) -> int:
+def _count_guarded(nodes: Sequence[Node], traced: _TracedRow, state: TraceState) -> int:
     """How many of the nodes it takes to be past the last that a bad record can break. Compiled ones cannot fail."""
-    breakable = {node.function for node in (*traced.decoding, *traced.tracer.decoding_lazily)}
+    fallible = nodes if state.may_fail else (*traced.decoding, *traced.tracer.decoding_lazily)
+    breakable = {node.function for node in fallible}
     return max((n + 1 for n, node in enumerate(nodes) if node.function in breakable and node.jit_blocker), default=0)

@@ -20,17 +20,22 @@ def metadata_of(
     *,
     selection: Selection | None = None,
     repeat: tf.Tensor | None = None,
+    overlap: tf.Tensor | None = None,
 ) -> RowMetadata:
     """The metadata of one row or, if the five numbers are vectors, of several. Stored runs depend on its keys.
 
-    `selection` matters in a mixture, and `repeat` tells apart the times that an order gives an example in one epoch.
+    `selection` matters in a mixture. `repeat` tells apart the times that an order gives an example in one epoch, and
+    `overlap` those that slices of one split do. Where they are negative, they change no key.
     """
     index, epoch, step, position = (tf.cast(number, tf.int64) for number in (index, epoch, step, position))
     number = index if selection is None else selection.draw_numbers(index)
     row_key = hashing.fold(key_of(seed, "row", epoch), number)
+    for name, count in (("repeat", repeat), ("overlap", overlap)):
+        if count is not None:
+            row_key = tf.where(count < 0, row_key, hashing.fold(hashing.named(row_key, name), count))
     batch_key = key_of(seed, "batch", step)
     keys: dict[Per, tf.Tensor] = {
-        "row": row_key if repeat is None else hashing.fold(hashing.named(row_key, "repeat"), repeat),
+        "row": row_key,
         "example": key_of(seed, "example", number),
         "group": hashing.fold(batch_key, group),
         "batch": batch_key,

@@ -7,11 +7,13 @@ import tensorflow as tf
 
 from ginfeed.compiler import box_steps, implicit_steps
 from ginfeed.config.settings import Config
-from ginfeed.registry.core.errors import ConfigError, DataError, UnfixedSizeError
-from ginfeed.registry.core.fields import HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, SPATIAL, Example
+from ginfeed.registry.core import faults
+from ginfeed.registry.core.errors import ConfigError, DataError, UnfitDataError, UnfixedSizeError
+from ginfeed.registry.core.fields import CROWDS, HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, SPATIAL, Example
 from ginfeed.registry.geometry.lazy_image import Apply, LazyImage
 from ginfeed.registry.kernels import native
 from ginfeed.registry.steps.context import Context, RowMetadata, TraceState
+from ginfeed.registry.steps.control import Conditions
 from ginfeed.registry.steps.draw_table import DrawTable, TableValues
 from ginfeed.registry.steps.step import Step
 
@@ -61,7 +63,8 @@ class StepRunner:
         return self.views[0]
 
     def fetch(self, fetch: Callable[[Example], Example]) -> None:
-        self.views = [self._apply("fetch", lambda row: dict(fetch(row)), self.example)]
+        with faults.running_user_code():
+            self.views = [self._apply("fetch", lambda row: dict(fetch(row)), self.example)]
         for name in set(_RESERVED) & set(self.example):
             raise DataError(f"The data has a field '{name}', a name that every batch uses already. Rename it.")
 
@@ -69,12 +72,17 @@ class StepRunner:
         """With a `size`, every image is required to have it."""
         self.take(decoders)
         has_boxes, has_images = "boxes" in self.example, bool(self._state.names(self.example, "image"))
+        self._state.has_boxes = has_boxes
+        if has_boxes and self._state.training and CROWDS in self.example and CROWDS not in self._state.kinds:
+            self.take([box_steps.drop_crowds()])
         if has_boxes and has_images and INSTANCE_MASKS in self.example and INSTANCE_MASKS not in self._state.kinds:
             self.take([box_steps.pack_masks(config.max_boxes)])
         self.take([implicit_steps.check_sizes(), implicit_steps.conform_fields(config.fields)])
         self.take([box_steps.pad_boxes(config.max_boxes)] if has_boxes else [])
         self.take([implicit_steps.require_size(size)] if size else [])
-        self.take([box_steps.track_corners()] if has_images and self._state.tracks_corners else [])
+        is_for_boxes = has_boxes or "boxes" in config.fields or not {"label", "mask"} & set(config.fields)
+        if has_images and (self._state.tracks_corners or (is_for_boxes and not self._state.training)):
+            self.take([box_steps.track_corners()])
 
     def transform(self, config: Config) -> None:
         """All that is left to do for one example, bar mixing and casting."""
@@ -174,7 +182,7 @@ class StepRunner:
         table, values = self._next_table() if self._next_table and self._may_be_native(step) else (None, None)
 
         def call(example: Any, metadata: RowMetadata, inputs: Example, values: Any) -> tuple[Any, list[tf.Tensor]]:
-            self._state.conditions, self._state.ahead = [], (table, values) if table else None
+            self._state.conditions, self._state.ahead = Conditions(), (table, values) if table else None
             has_label = example.get(HAS_LABEL) if step.entry.family == "label" else None
             self._state.excused = False if has_label is None else ~has_label
             result = step(example, Context(self._state, metadata, view, inputs))
@@ -189,6 +197,8 @@ class StepRunner:
 
         try:
             result, conditions = self._apply(step.name, call, example, self._metadata, self._inputs, values)
+        except UnfitDataError:
+            raise
         except ConfigError as error:
             # A step that takes a height for a Python int fails in any number of ways. Our lazy steps never do that.
             if not (step.entry.lazy and step.entry.is_built_in) and not self._has_fixed_sizes():

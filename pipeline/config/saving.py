@@ -1,8 +1,6 @@
-"""The forms in which users store a config: gin text, a ConfigDict, and a fingerprint."""
+"""The forms in which users store a config: gin text and a ConfigDict."""
 
-import hashlib
 import itertools
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,16 +14,11 @@ from ginfeed.registry.core.parameters import TextFile
 from ginfeed.registry.steps.bound_entry import BoundEntry
 
 CONFIG_FORMAT = 1
-FINGERPRINT_FORMAT = 1
-
-_HASHED_SETTINGS = ("batch_size", "seed", "dtype", "num_classes", "ignore_label", "max_boxes", "keypoint_pairs")
-# So that a config without these keeps its fingerprint.
-_HASHED_IF_SET = ("select", "field_kinds", "missing_values", "gives_corners")
 
 
 def config_text(config: Config) -> str:
     """The config as gin text, with every default written out."""
-    bindings = [binding for binding in config.bindings.values() if _has_gin_syntax(binding.value)]
+    bindings = [binding for binding in config.bindings.values() if has_gin_syntax(binding.value)]
     bindings.sort(key=lambda b: (bool(b.parameter), b.selector != "Pipeline", b.selector, b.scope, b.parameter))
     paragraphs = [
         [f"# A resolved ginfeed config, format {CONFIG_FORMAT}."],
@@ -50,49 +43,13 @@ def config_dict(config: Config) -> ml_collections.FrozenConfigDict:
             if key not in readers or readers[key].startswith("Pipeline.") or _holds_steps(value):
                 continue
             value = config.values[readers[key]]
-        if _has_gin_syntax(value):
+        if has_gin_syntax(value):
             *path, name = key.split(".")
             branch = tree
             for part in path:
                 branch = branch.setdefault(part, {})
             branch[name] = _freeze(value)
     return ml_collections.FrozenConfigDict(tree)
-
-
-def fingerprint(config: Config, data_identity: str) -> str:
-    """A hash of everything that determines the batches. The data's location, CACHE, CACHE_GB and ON_ERROR do not."""
-    hashed = {
-        "data": data_identity,
-        **{name: getattr(config, name) for name in _HASHED_SETTINGS},
-        "fields": sorted(config.fields),
-        "order": config.order,
-        **config.steps,
-        **{name: value for name in _HASHED_IF_SET if (value := getattr(config, name))},
-    }
-    digest = hashlib.sha256(json.dumps(_canonical(hashed)).encode()).hexdigest()
-    return f"v{FINGERPRINT_FORMAT}-{digest[:24]}"
-
-
-def _canonical(value: object) -> object:
-    """A value as JSON data that is the same for values that mean the same, such as 1 and 1.0."""
-    if isinstance(value, BoundEntry):
-        defaults = {name: p.default for name, p in value.entry.parameters.items() if _has_gin_syntax(p.default)}
-        arguments = {**defaults, **value.arguments}
-        # A built-in's defaults never change. Leaving them out lets it gain parameters in later releases.
-        if value.entry.is_built_in:
-            arguments = {
-                k: v for k, v in arguments.items() if k not in defaults or _canonical(v) != _canonical(defaults[k])
-            }
-        return [value.name, _canonical(arguments)]
-    if isinstance(value, TextFile):
-        return hashlib.sha256(value.text.encode()).hexdigest()
-    if isinstance(value, Mapping):
-        return sorted(([_canonical(key), _canonical(item)] for key, item in value.items()), key=json.dumps)
-    if isinstance(value, list | tuple):
-        return [_canonical(item) for item in value]
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if isinstance(value, str | int | float | None) else repr(value)
 
 
 def _freeze(value: object) -> object:
@@ -112,11 +69,11 @@ def _holds_steps(value: object) -> bool:
     return isinstance(value, BoundEntry)
 
 
-def _has_gin_syntax(value: object) -> bool:
+def has_gin_syntax(value: object) -> bool:
     """Whether a value can be written in gin. A plugin's default may be something else, such as a function."""
     if isinstance(value, Mapping):
-        return _has_gin_syntax(list(value.items()))
+        return has_gin_syntax(list(value.items()))
     if isinstance(value, list | tuple):
-        return all(map(_has_gin_syntax, value))
+        return all(map(has_gin_syntax, value))
     is_literal = type(value) in (bool, int, float, str, bytes, type(None)) and value == value
     return is_literal or isinstance(value, Reference | Macro | BoundEntry | TextFile)

@@ -11,7 +11,7 @@ from ginfeed.config.gin_search import preset_name
 from ginfeed.config.gin_text import as_gin
 from ginfeed.config.resolver import Resolver, refuse_schedules
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import CORNERS, DeclaredKind, Fields, Kind
+from ginfeed.registry.core.fields import CORNERS, DENSE, DeclaredKind, Fields, Kind, kind_by_name
 from ginfeed.registry.core.parameters import Between, Count, Positive
 from ginfeed.registry.steps.step import Step
 
@@ -133,11 +133,12 @@ def read_config(
         )
     kinds = setting["FIELD_KINDS"]
     fields = dict.fromkeys([*resolver.value("Pipeline.fields", Sequence[str]), *setting["EXTRA_FIELDS"], *kinds])
-    for name in (name for name in setting["MISSING_VALUES"] if kinds.get(name) != "dense"):
-        raise ConfigError(
-            f"{resolver.where('MISSING_VALUES')}: only a dense field has a missing value, and '{name}' is not one. "
-            f"Bind FIELD_KINDS = {dict(kinds) | {name: 'dense'}}"
-        )
+    for name in setting["MISSING_VALUES"]:
+        if kinds.get(name, kind_by_name(name)) not in ("image", *DENSE):
+            raise ConfigError(
+                f"{resolver.where('MISSING_VALUES')}: only an image or a dense field has a missing value, and "
+                f"'{name}' is neither. Bind FIELD_KINDS = {dict(kinds) | {name: 'dense'}}"
+            )
     source = resolve_data(setting, data, resolver)
     resolver.refuse_unread()
     if setting["BATCH_SIZE"] is None:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
-from ginfeed.data import origins
+from ginfeed.data import content_sample, origins
 from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.relabeling import Relabeled
 from ginfeed.data.selection import Selection, default_training, select, split_names
-from ginfeed.registry.core.errors import ConfigError, DataError, suggest
+from ginfeed.registry.core import faults
+from ginfeed.registry.core.errors import ConfigError, DataError, Error, suggest
+from ginfeed.registry.sources import file_fields
 from ginfeed.registry.steps.selector_context import SelectorContext
 from ginfeed.registry.steps.source import Source, Split
 from ginfeed.registry.steps.step import Step
@@ -31,6 +33,7 @@ class DataSet:
         self.source, self._fields, self._selectors, self._name = source, fields, selectors, name
         self._all_splits = all_splits or self.splits
         self.open_splits: dict[str, Split] = {}
+        self._digests: dict[str, str] = {}
         self._selections: dict[tuple[str, bool, int], Selection] = {}
 
     def default_training(self, spec: str) -> bool | None:
@@ -44,10 +47,34 @@ class DataSet:
         names = split_names(spec, self.source)
         if (key := "+".join(names)) not in self.open_splits:
             for name in (name for name in names if name not in self.open_splits):
-                self.open_splits[name] = self.source.open(name, self._fields)
+                self.open_splits[name] = self._open(name)
             if len(names) > 1:
                 self.open_splits[key] = JoinedSplit({name: self.open_splits[name] for name in names})
         return self.open_splits[key]
+
+    def sampled_content(self) -> str:
+        """What the fingerprint adds to the source's identity. Each split's part is of the time when it was opened."""
+        if not self.source.needs_content_sample:
+            return ""
+        self.readable_splits()
+        return repr(sorted(self._digests.items()))
+
+    def readable_splits(self) -> list[Split]:
+        """Opens all splits. One that cannot be read is left out, and says so when it is asked for."""
+        for name in self.source.splits:
+            try:
+                if name not in self.open_splits:
+                    self.open_splits[name] = self._open(name)
+            except Error as error:
+                faults.raise_if_machine_fault(error)
+        return [self.open_splits[name] for name in self.source.splits if name in self.open_splits]
+
+    def _open(self, name: str) -> Split:
+        split = self.source.open(name, self._fields)
+        if self.source.needs_content_sample:
+            files = sorted(field for field in self._fields if file_fields.is_file(self._fields, field))
+            self._digests[name] = content_sample.digest_of(split, files)
+        return split
 
     def selection(self, spec: str, training: bool) -> Selection:
         """The examples of a spec's slices that every selector keeps. It is empty only in a mixture."""

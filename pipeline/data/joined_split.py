@@ -3,14 +3,15 @@
 import bisect
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core import faults
+from ginfeed.registry.core.errors import DataError, MachineError
 from ginfeed.registry.core.fields import Example, Kind
-from ginfeed.registry.steps.source import Split
+from ginfeed.registry.steps.source import Split, example_at
 
 
 class JoinedSplit(Split):
@@ -40,12 +41,22 @@ class JoinedSplit(Split):
 
     def check_storage(self, index: int) -> None:
         number = bisect.bisect(self._starts, index) - 1
-        list(self.parts.values())[number].check_storage(index - self._starts[number])
+        part, own_index = list(self.parts.values())[number], index - self._starts[number]
+        try:  # `fetch` calls the part's `read`, whose failure would stop a stream of that part alone
+            part.read(tf.constant([own_index], tf.int64))
+        except Exception as error:  # it may be a plugin's code
+            cause = faults.plain_message(error)
+            raise MachineError(f"Reading {part.describe(own_index)} failed: {cause}\n{faults.RESUME}") from error
+        part.check_storage(own_index)
 
     def describe_in_graph(self, index: tf.Tensor) -> tf.Tensor:
         row = {name: rows[0] for name, rows in self.read(index[None]).items()}
-        branches = [functools.partial(part.describe_in_graph, row["place"]) for part in self.parts.values()]
-        return tf.switch_case(row["part"], branches)
+
+        def described(part: Split) -> tf.Tensor:
+            with tf.control_dependencies(list(part.read(row["place"][None]).values())):  # as in `check_storage`
+                return tf.identity(part.describe_in_graph(row["place"]))
+
+        return tf.switch_case(row["part"], [functools.partial(described, part) for part in self.parts.values()])
 
     def read(self, indices: tf.Tensor) -> Example:
         numbers = tf.reduce_sum(tf.cast(indices[:, None] >= np.array(self._starts, np.int64), tf.int32), 1) - 1
@@ -64,6 +75,11 @@ class JoinedSplit(Split):
     def kinds(self) -> Mapping[str, Kind]:
         return {field: kind for part in self.parts.values() for field, kind in part.kinds.items()}
 
+    @property
+    def keypoint_pairs(self) -> Sequence[tuple[int, int]] | None:
+        stated = {tuple(part.keypoint_pairs) for part in self.parts.values() if part.keypoint_pairs is not None}
+        return list(stated.pop()) if len(stated) == 1 else None
+
     def labels(self) -> np.ndarray | None:
         if self._max_labels:
             return super().labels()
@@ -73,7 +89,7 @@ class JoinedSplit(Split):
 
 def _example_of(split: Split, index: tf.Tensor) -> Example:
     """Its fields are sorted, and its labels int64, so that those of all splits agree."""
-    example = dict(sorted(split.fetch({name: rows[0] for name, rows in split.read(index[None]).items()}).items()))
+    example = dict(sorted(example_at(split, index).items()))
     if "label" in example and example["label"].dtype.is_integer:
         example["label"] = tf.cast(example["label"], tf.int64)
     return example

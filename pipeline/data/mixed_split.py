@@ -1,6 +1,5 @@
 """`MixedSplit`: the splits of a mixture's sources as one, with their examples brought to one form."""
 
-import struct
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -143,7 +142,7 @@ def _as_file(pixels: tf.Tensor) -> tf.Tensor:
     if pixels.dtype == tf.uint8 and pixels.shape[2] in (1, 3):
         return raw_pixels.encode_in_graph(pixels) if pixels.shape[2] == 3 else tf.io.encode_png(pixels, compression=0)
     pixels = tf.cast(pixels, tf.float32) if pixels.dtype in (tf.float16, tf.bfloat16) else pixels
-    start = f"{{'descr': '{np.dtype(pixels.dtype.as_numpy_dtype).str}', 'fortran_order': False, 'shape': ("
-    sides, end = tf.strings.reduce_join(tf.as_string(tf.shape(pixels), width=10) + ","), ")}\n"
-    prefix = npy_files.START + struct.pack("<BBH", 1, 0, len(start) + 3 * 11 + len(end))
+    start, end = npy_files.header_start(np.dtype(pixels.dtype.as_numpy_dtype)), npy_files.HEADER_END
+    sides = tf.strings.reduce_join(tf.as_string(tf.shape(pixels), width=10) + ",")
+    prefix = npy_files.prefix(len(start) + 3 * 11 + len(end))
     return tf.strings.join([prefix + start.encode(), sides, end, raw_pixels.bytes_of(pixels)])

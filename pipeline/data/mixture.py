@@ -62,6 +62,9 @@ class Mixture(Source):
             ("mixture", [(name, part.source.identity_with(fields)) for name, part in self.parts.items()], shares)
         )
 
+    def sampled_content(self) -> str:
+        return repr([part.sampled_content() for part in self.parts.values()])
+
     def default_training(self, spec: str) -> bool | None:
         slices = [(match[1].rpartition("/")[2], match[2] or match[3]) for match in parse_slices(spec)]
         if all(name != "train" for name, _ in slices):

@@ -19,6 +19,7 @@ class Relabeled(Source):
 
     def __init__(self, source: Source, names: Sequence[str], table: Sequence[int], prefix: str = "") -> None:
         self._source, self._names, self._table, self._prefix = source, tuple(names), list(table), prefix
+        self.needs_content_sample = source.needs_content_sample
 
     @property
     def splits(self) -> Sequence[str]:
@@ -69,6 +70,14 @@ class _RelabeledSplit(Split):
     @property
     def kinds(self) -> Mapping[str, Kind]:
         return self._kinds
+
+    @property
+    def keypoint_pairs(self) -> Sequence[tuple[int, int]] | None:
+        return self._split.keypoint_pairs
+
+    def box_counts(self) -> np.ndarray | None:
+        drops_classes = (self._table[2:-1] < 0).any()
+        return None if drops_classes else self._split.box_counts()
 
     @property
     def unwrapped(self) -> Split:

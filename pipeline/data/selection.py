@@ -62,6 +62,25 @@ class Selection:
         with tf.init_scope(), tf.device("CPU"):
             return tf.constant(self.kept, tf.int32)
 
+    def overlaps(self, offsets: tf.Tensor) -> tf.Tensor | None:
+        """Tells apart the copies of an example in a spec such as `train+train[:10%]`: -1 for its first, or the offset.
+
+        It is None if no slices overlap.
+        """
+        if self._overlap_table is None:
+            return None
+        return tf.gather(self._overlap_table, tf.clip_by_value(offsets, 0, len(self) - 1))
+
+    @functools.cached_property
+    def _overlap_table(self) -> tf.Tensor | None:
+        ranges = sorted(self.ranges, key=lambda each: each.start)
+        if all(before.stop <= after.start for before, after in itertools.pairwise(ranges)):
+            return None
+        table = np.arange(len(self), dtype=np.int32)
+        table[np.unique(self.all_indices(), return_index=True)[1]] = -1
+        with tf.init_scope(), tf.device("CPU"):
+            return tf.constant(table)
+
     def identify(self, records: tf.Tensor) -> dict[str, tf.Tensor]:
         """The fields of a batch that say which examples of `split` it holds."""
         return {"index": records}

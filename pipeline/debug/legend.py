@@ -78,9 +78,9 @@ class Legend:
             mask_side=max(sides, default=None),
         )
 
-    def fields(self, example: Arrays, kind: Kind) -> list[str]:
-        """The names of the numeric fields of a kind, with previous frames last."""
-        names = [name for name in example if (self.kinds.get(name) or kind_by_name(name)) == kind]
+    def fields(self, example: Arrays, *kinds: Kind) -> list[str]:
+        """The names of the numeric fields of these kinds, with previous frames last."""
+        names = [name for name in example if (self.kinds.get(name) or kind_by_name(name)) in kinds]
         names = [name for name in names if np.asarray(example[name]).dtype.kind not in "OSU"]
         return sorted(names, key=lambda name: name.startswith("prev_"))
 

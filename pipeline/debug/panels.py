@@ -9,7 +9,7 @@ import numpy as np
 
 from ginfeed.debug import coloring
 from ginfeed.debug.legend import Arrays, Legend
-from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL
 
 
 class Box(NamedTuple):
@@ -46,7 +46,7 @@ def panels(views: Sequence[Arrays], legend: Legend) -> list[Panel]:
         captions.append([line for name in legend.fields(view, "label") for line in legend.caption(view[name])])
         images = [part for name in legend.fields(view, "image") for part in coloring.of_image(name, view[name], legend)]
         masks = [mask for name in legend.fields(view, "mask") for mask in np.moveaxis(np.atleast_3d(view[name]), 2, 0)]
-        dense = [part for name in legend.fields(view, "dense") for part in coloring.of_dense(name, view[name], legend)]
+        dense = [part for name in legend.fields(view, *DENSE) for part in coloring.of_dense(name, view[name], legend)]
         pairs = [*itertools.zip_longest(images, masks), *((part, None) for part in dense)]
         for position, (image, mask) in enumerate(pairs):
             title, pixels, note = image or coloring.Colored("mask", np.full((*masks[position].shape, 3), 128, np.uint8))
@@ -81,7 +81,7 @@ def _branch_panels(example: Arrays, legend: Legend) -> list[Panel]:
 def _split_views(example: Arrays, legend: Legend) -> list[Arrays]:
     """An example for each view, with channels-last images."""
     example = {**example, **{name: _channels_last(example[name], legend) for name in legend.fields(example, "image")}}
-    example |= {name: np.atleast_3d(example[name]) for name in legend.fields(example, "dense")}
+    example |= {name: np.atleast_3d(example[name]) for name in legend.fields(example, *DENSE)}
     images = [name for kind in PER_PIXEL for name in legend.fields(example, kind)]
     if not (stacked := [name for name in images if example[name].ndim == 4]):
         return [example]

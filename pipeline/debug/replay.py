@@ -1,6 +1,5 @@
 """Replays one row and its mixing group, uncompiled, and records what each step does."""
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
@@ -12,6 +11,7 @@ from ginfeed.compiler import mixing, row_metadata
 from ginfeed.debug.explanation import Explanation
 from ginfeed.debug.legend import Arrays, Legend
 from ginfeed.debug.row_history import Partner, Stage
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.draws import Draw
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import Example
@@ -19,7 +19,6 @@ from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.context import RowMetadata
 from ginfeed.runtime import positions
-from ginfeed.runtime.bad_records import plain_message
 from ginfeed.runtime.engine import Engine
 from ginfeed.runtime.frameworks import eagerly_on_cpu
 from ginfeed.runtime.request import Request, checked_int
@@ -110,8 +109,8 @@ class _Replay:
         self.problem: str | None = None
         try:
             self.example = loader.planner.replay(metadata, loader.plan.size, state=self._state, inputs=inputs)
-        except (DataError, tf.errors.OpError) as error:
-            self.problem = plain_message(error)
+        except faults.FAILURES as error:
+            self.problem = faults.cause_of(error)
 
     def mix(self, group: Sequence[Example], metadata: RowMetadata, member: int) -> None:
         """Runs the mixers on a group in which this row has the position `member`."""
@@ -119,8 +118,8 @@ class _Replay:
             mixing.mix_at_once(
                 self._loader.config, self._state, metadata, group, self._inputs, member, self._take_place
             )
-        except (DataError, tf.errors.OpError) as error:
-            self.problem = plain_message(error)
+        except faults.FAILURES as error:
+            self.problem = faults.cause_of(error)
 
     def _take_place(self, member: int | None) -> None:
         self._member = member
@@ -146,7 +145,7 @@ class _Replay:
         arrays = {}
         for name, value in example.items():
             # Whether an image is broken is for the replay itself to find, which may read less of it.
-            with contextlib.suppress(tf.errors.OpError):
+            with faults.skipping_bad_record():
                 value = value.materialize() if isinstance(value, LazyImage) else value
                 arrays[name] = (value if self._member is None else value[self._member]).numpy()
         return arrays

@@ -1,8 +1,7 @@
 """`ON_ERROR`: finds out what is wrong with a row that the stream marked, and raises or logs it."""
 
-import contextlib
 import logging
-import re
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -11,15 +10,13 @@ from ginfeed.compiler import mixing, row_metadata
 from ginfeed.compiler.planner import Planner
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
-from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core import faults
+from ginfeed.registry.core.errors import ConfigError, DataError, MachineError
 from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.text import printable
+from ginfeed.registry.steps.trace_state import RowMetadata, TraceState
 from ginfeed.runtime import positions
 
-_ABOUT_THE_GRAPH = re.compile(
-    r"\{\{.*?\}\}|\[\[.*?\]\]|(?s:\[Op:.*|Expected .*? to be true\. Summarized data:)|Graph execution error:"
-    r"|Detected at node .*(?:\n+(?:  .*|<stack traces unavailable>))*"
-)
 _UNPRINTABLE = r"[\p{Cc}\x{2028}-\x{202e}\x{2066}-\x{2069}]"  # as `printable` has them
 _REMEDY = "Mend it, or bind ON_ERROR = 'mask' to keep such rows with `valid` false."
 
@@ -42,13 +39,17 @@ class Reporter:
         self._planner, self._size = planner, size
         self._logged: set[int] = set()
 
-    def report(self, step: int, first_row: int, indices: np.ndarray, valid: np.ndarray) -> None:
+    def report(
+        self, step: int, first_row: int, indices: np.ndarray, valid: np.ndarray, inputs: Callable[[], Example]
+    ) -> None:
+        """`inputs` reads those of the trainer."""
         for row in np.flatnonzero(~valid & (indices >= 0)):
             index = int(indices[row])
             if index in self._logged:
                 continue
             self._selection.split.check_storage(index)
-            cause, own = self._cause(index, int(step), first_row + int(row)), self._own_index(np.int64(index))
+            cause = self._cause(index, int(step), first_row + int(row), inputs())
+            own = self._own_index(np.int64(index))
             where = self._selection.split.describe(index)
             finding = printable(f"{where} (example {own} of '{self._selection.name}'): {cause}")
             if self._config.on_error == "raise":
@@ -77,12 +78,14 @@ class Reporter:
 
         return {**batch, "valid": tf.cond(tf.reduce_all(valid | (index < 0)), lambda: valid, reported)}
 
-    def report_in_graph(self, step: tf.Tensor, first_row: int, batch: Example) -> Example:
+    def report_in_graph(
+        self, step: tf.Tensor, first_row: int, batch: Example, inputs: Callable[[], Example]
+    ) -> Example:
         """Gives the batch once it is reported on. Python runs only if it holds a bad record."""
         index, valid = self._selection.records(batch), batch["valid"]
 
         def report(step: np.ndarray, indices: np.ndarray, valid: np.ndarray) -> np.ndarray:
-            self.report(int(step), first_row, indices, valid)
+            self.report(int(step), first_row, indices, valid, inputs)
             return valid
 
         def reported() -> tf.Tensor:
@@ -95,39 +98,41 @@ class Reporter:
     def _own_index(self, record: tf.Tensor) -> tf.Tensor:
         return self._selection.identify(record)["index"]
 
-    def _cause(self, index: int, step: int, row: int) -> str:
-        """The stream only knows that the row failed. Running it again, alone, tells why."""
+    def _cause(self, index: int, step: int, row: int, inputs: Example) -> str:
+        """The stream only knows that the row failed. Running it again, alone, tells why.
+
+        If the record is not at fault, this raises: masking its row would make the batch depend on the machine.
+        """
         try:
             with tf.device("CPU"):
                 # Most causes do not depend on the row's draws, and finding those takes long.
-                self._planner.replay(row_metadata.metadata_of(self._config.seed, index, step=step), self._size)
+                self._replay(row_metadata.metadata_of(self._config.seed, index, step=step), inputs)
                 locate = positions.locating(self._config, self._selection, self._training, np.array([row]))
-                self._planner.replay(row_metadata.rows_of(locate(tf.constant(step, tf.int64)).metadata, 0), self._size)
+                self._replay(row_metadata.rows_of(locate(tf.constant(step, tf.int64)).metadata, 0), inputs)
                 if self._training and self._config.steps["mix"]:
-                    self._replay_group(step, row)
-        except (DataError, tf.errors.OpError) as error:
-            return plain_message(error)
-        return "it could not be read, though it can be now. Is its storage reliable?"
+                    self._replay_group(step, row, inputs)
+        except faults.FAILURES as error:
+            return faults.cause_of(error)
+        except ConfigError as error:  # the steps were traced, so a plugin's Python has failed on this record
+            faults.raise_if_machine_fault(error.__cause__ or error)
+            return str(error)
+        where = printable(self._selection.split.describe(index))
+        raise MachineError(
+            f"{where} could not be read at step {step}, though it can be now. Did memory run out, or the storage "
+            f"fail?\n{faults.RESUME}"
+        )
 
-    def _replay_group(self, step: int, row: int) -> None:
+    def _replay(self, metadata: RowMetadata, inputs: Example, state: TraceState | None = None) -> Example:
+        return self._planner.replay(metadata, self._size, state, inputs)
+
+    def _replay_group(self, step: int, row: int, inputs: Example) -> None:
         size = mixing.group_size_of(self._config)
         locate = positions.locating(self._config, self._selection, True, np.arange(size) + row // size * size, size)
-        metadata, states = (
-            locate(tf.constant(step, tf.int64)).metadata,
-            [self._planner.new_state() for _ in range(size)],
-        )
+        metadata = locate(tf.constant(step, tf.int64)).metadata
+        states = [self._planner.new_state() for _ in range(size)]
         good = {}
         for member, state in enumerate(states):
-            with contextlib.suppress(DataError, tf.errors.OpError):
-                good[member] = self._planner.replay(row_metadata.rows_of(metadata, member), self._size, state)
+            with faults.skipping_bad_record():
+                good[member] = self._replay(row_metadata.rows_of(metadata, member), inputs, state)
         rows = [good.get(member, good[max(good)]) for member in range(size)]  # as in the stream
-        mixing.mix_at_once(self._config, states[row % size], metadata, rows, {}, row % size)
-
-
-def plain_message(error: DataError | tf.errors.OpError) -> str:
-    """TensorFlow's message without the names of its nodes, or where they were traced."""
-    if isinstance(error, DataError):
-        return str(error)
-    message = _ABOUT_THE_GRAPH.sub("", error.message).partition("Traceback")[0]
-    message = re.sub(r"assertion failed: \[(.*)\]", r"\1", message)
-    return " ".join(re.sub(r"""\bb(['"])(.*?)(?<!\\)\1""", r"\2", message).replace("\\'", "'").split())
+        mixing.mix_at_once(self._config, states[row % size], metadata, rows, inputs, row % size)

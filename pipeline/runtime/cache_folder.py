@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ginfeed.registry.sources import index_cache
+from ginfeed.registry.sources import cache_files, index_cache
 from ginfeed.runtime import disk_cache
 
 _DRAFT = r"[0-9a-f]{32}\.draft"
@@ -68,8 +68,8 @@ def locked() -> Iterator[None]:
     """Lets one process at a time change the pixels. The system releases the lock of one that is killed."""
     import fcntl  # Windows lacks it, and can do without this cache
 
-    os.makedirs(folder := _folder("pixels"), exist_ok=True)
-    with open(os.path.join(folder, "lock"), "ab") as file:
+    folder = _folder("pixels")
+    with cache_files.open_new(os.path.join(folder, "lock")) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -58,14 +58,14 @@ class DiskCache:
         digits = tf.unstack(tf.as_string(tf.stack([whole % 256, whole, shifted])))
         return tf.strings.join([digits[0], f"/{self.decoding}-", digits[1], "-", digits[2]])
 
-    def open(self, data: tf.Tensor) -> LazyImage:
-        """The same image as `decode.image` gives for these bytes."""
+    def open(self, data: tf.Tensor, open_bytes: Callable[[tf.Tensor], LazyImage]) -> LazyImage:
+        """The same image as `open_bytes`, which is `decode.image`'s, gives for these bytes."""
         name, file, header = self._find(data)
         header_hash, is_valid = _check_header(name, header, _BY_WINDOW)
         opened, file = tf.cond(
             is_valid,
             lambda: (Opened(data, tf.zeros([0, 0, 3], tf.uint8), _size_in(header)), file),
-            lambda: (self._open_whole(data, name, file, header), tf.constant(b"")),
+            lambda: (self._whole_opener(open_bytes)(data, name, file, header), tf.constant(b"")),
         )
         return LazyImage(self._read, (opened, _Entry(file, header_hash)), (tuple(tf.unstack(opened.size)),))
 
@@ -95,14 +95,13 @@ class DiskCache:
         sides = [] if window is None else [tf.stack(window)]
         return tf.cond(is_intact, lambda: patch, lambda: _reader(self._dct, bool(sides))(opened, *sides))
 
-    @functools.cached_property
-    def _open_whole(self) -> Callable[..., Opened]:
+    def _whole_opener(self, open_bytes: Callable[[tf.Tensor], LazyImage]) -> Callable[..., Opened]:
         def opened(data: tf.Tensor, name: tf.Tensor, file: tf.Tensor, header: tf.Tensor) -> Opened:
             pixels, is_intact = _read_whole(name, file, header, _WHOLE)
             return tf.cond(
                 is_intact,
                 lambda: Opened(tf.constant(b""), pixels, tf.shape(pixels)[:2]),
-                lambda: image_files.open_image(data, dct=self._dct, apply_exif=self._apply_exif),
+                lambda: open_bytes(data).origin,
             )
 
         return _not_inlined(opened, [tf.TensorSpec([], tf.string)] * 4)
@@ -124,7 +123,7 @@ class CachedImage(NamedTuple):
     cache: DiskCache
 
     def open(self, open_bytes: Callable[[tf.Tensor], LazyImage]) -> LazyImage:
-        return self.cache.open(self.data)
+        return self.cache.open(self.data, open_bytes)
 
 
 def _not_inlined(function: Callable[..., _Result], signature: Sequence[object]) -> Callable[..., _Result]:

@@ -24,6 +24,8 @@ import tqdm
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs import raw_pixels
+from ginfeed.registry.core import faults
+from ginfeed.registry.sources import cache_files
 from ginfeed.registry.sources.records.raw_records import StoredImage
 from ginfeed.runtime import cache_folder, reading
 from ginfeed.runtime.disk_cache import CachedImage
@@ -135,7 +137,7 @@ class Filler:
 
     def _missing_entries(self, offset: int) -> Iterator[tuple[Path, Sequence[bytes | memoryview]]]:
         """The entries that an example should have and does not. A bad record has none, and the stream reports it."""
-        with contextlib.suppress(tf.errors.OpError):
+        with contextlib.suppress(*faults.FAILURES):
             with tf.device("CPU"):
                 images = [(name, data.numpy()) for name, data, holds in self._images(np.int64(offset)) if not holds]
                 entries = [
@@ -155,10 +157,10 @@ class Filler:
 
     def _write(self, path: Path, parts: Sequence[bytes | memoryview]) -> None:
         """A reader sees the whole file or none. There is no fsync, since checksums find what a power cut tears."""
-        path.parent.mkdir(parents=True, exist_ok=True)
+        cache_files.make_folder(str(path.parent))
         draft = self._folder / f"{uuid.uuid4().hex}.draft"
         try:
-            with draft.open("wb") as file:
+            with cache_files.open_new(str(draft)) as file:
                 file.writelines(parts)
             os.replace(draft, path)
         finally:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed import forks
-from ginfeed.config import saving
+from ginfeed.config import fingerprints, saving
 from ginfeed.config.data_location import Data, GivenData
 from ginfeed.config.settings import Config, read_config, sources_of
 from ginfeed.data.data_set import DataSet, with_classes
@@ -20,6 +20,7 @@ from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.source import Source, Split, fields_of
+from ginfeed.runtime import first_fingerprints
 from ginfeed.runtime.frameworks import eagerly_on_cpu
 from ginfeed.runtime.request import Request
 from ginfeed.runtime.split_loader import SplitLoader
@@ -31,6 +32,7 @@ class Engine:
     def __init__(self, config: Config, original_fingerprint: str | None = None) -> None:
         self.config = config
         self._original_fingerprint = original_fingerprint  # of the engine that this is a copy of
+        self._accepted: set[str] = set()  # stored fingerprints of format 1
         self._loaders: dict[tuple[str, bool], SplitLoader] = {}
 
     def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[object, ...]]:
@@ -61,7 +63,7 @@ class Engine:
                     with_classes(_opened(data), config.select, config.fields), config.fields, config.select
                 )
             original = self._original_fingerprint
-            if original and original != saving.fingerprint(config, opened.source.identity_with(config.fields)):
+            if original and original != _fingerprint(config, opened):
                 raise DataError(
                     "The data is not as it was when this pipeline was pickled, so this copy would give other "
                     "batches than the original. Leave the data alone while a job starts, or load a new pipeline."
@@ -84,7 +86,7 @@ class Engine:
     @functools.cached_property
     def fingerprint(self) -> str:
         with eagerly_on_cpu():
-            return saving.fingerprint(self.config, self.source.identity_with(self.config.fields))
+            return _fingerprint(self.config, self.data)
 
     @functools.cached_property
     def uncached(self) -> "Engine":
@@ -139,11 +141,28 @@ class Engine:
             notices.warn("absent_fields", split, f"It has no {' or '.join(absent)}, so its batches have none.", advice)
 
     def expect(self, fingerprint: str) -> None:
+        """Raises unless a stored fingerprint is of this stream."""
+        if fingerprint in self._accepted:
+            return
+        is_first_format = str(fingerprint).startswith("v1-")
+        if is_first_format:
+            with eagerly_on_cpu():
+                corrected = first_fingerprints.refusal(fingerprint, self.config, self.data)
+            if corrected == "":
+                self._accepted.add(fingerprint)
+                return
+            if corrected:
+                raise ConfigError(
+                    f"The fingerprint {fingerprint} is of this config and data, whose batches this release corrects. "
+                    f"{corrected} To go on with the corrected batches, in the same order, store pipe.fingerprint in "
+                    "its place."
+                )
         if fingerprint != self.fingerprint:
+            reading = " Or this release reads the data otherwise, as its changelog says." if is_first_format else ""
             raise ConfigError(
                 f"The fingerprint is {self.fingerprint}, not {fingerprint}: the config or the data has "
                 "changed, so this would not continue that run. Use that run's gin files, bindings, batch size and "
-                "seed. If config_str() is as it was then, it is the data."
+                f"seed. If config_str() is as it was then, it is the data.{reading}"
             )
 
     def request(self, split: str, options: StreamOptions) -> tuple[SplitLoader, Request]:
@@ -156,6 +175,10 @@ class Engine:
         with tf.device("CPU"):
             loader.check(request)
         return loader, request
+
+
+def _fingerprint(config: Config, data: DataSet | Mixture) -> str:
+    return fingerprints.current(config, data.source.identity_with(config.fields), data.sampled_content())
 
 
 def _opened(data: Data) -> Source:

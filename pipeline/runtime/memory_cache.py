@@ -1,6 +1,5 @@
 """`CACHE = True`: does once, for a whole split, the first part of a plan, and keeps the result in memory."""
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ from ginfeed.compiler import graph_calls, program
 from ginfeed.compiler.plan import Plan
 from ginfeed.compiler.program import Node, SymbolicTensor, Values
 from ginfeed.data.selection import Selection
+from ginfeed.registry.core import faults
 from ginfeed.runtime import memory
 from ginfeed.runtime.in_place import cores
 from ginfeed.runtime.reading import Read, reader
@@ -78,7 +78,7 @@ def _mean_length(files: Sequence[SymbolicTensor], nodes: Sequence[Node], read: R
         offsets = tf.constant(np.unique(np.linspace(0, len(selection) - 1, _FILES_SAMPLED).astype(np.int64)))
         rows = read(selection.indices(offsets), offsets)
         for number in range(len(offsets)):
-            with contextlib.suppress(tf.errors.OpError):  # a bad record is reported when its turn comes
+            with faults.skipping_bad_record():
                 values = program.run(nodes, {symbol: tensor[number] for symbol, tensor in rows.items()})
                 lengths.append(sum(int(tf.reduce_sum(tf.strings.length(values[symbol]))) for symbol in files))
     return sum(lengths) // max(len(lengths), 1)

@@ -68,7 +68,10 @@ def locating(
         else:
             turn = _ordered(config, selection, positions, size, "order")
         numbers = selection.indices(turn.offsets), turn.epochs, step + later, rows // group_size, positions
-        metadata = row_metadata.metadata_of(config.seed, *numbers, selection=selection, repeat=turn.repeats)
+        overlap = selection.overlaps(turn.offsets) if training else None
+        metadata = row_metadata.metadata_of(
+            config.seed, *numbers, selection=selection, repeat=turn.repeats, overlap=overlap
+        )
         return Located(metadata, turn.offsets, is_padding)
 
     return locate

@@ -14,12 +14,13 @@ from ginfeed.compiler.planner import Planner
 from ginfeed.compiler.program import Values
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import MixedSelection, Selection
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
 from ginfeed.registry.core.fields import Example, Kind, kind_by_name
 from ginfeed.registry.kernels import native
 from ginfeed.registry.sources import object_stores
 from ginfeed.runtime import memory, memory_cache, reading, service
-from ginfeed.runtime.bad_records import Reporter, plain_message
+from ginfeed.runtime.bad_records import Reporter
 from ginfeed.runtime.disk_filling import Filler
 from ginfeed.runtime.frameworks import eagerly_on_cpu
 from ginfeed.runtime.request import MAX_POSITION, Request, checked_int
@@ -87,7 +88,7 @@ class SplitLoader:
 
         def reported(step: tf.Tensor, batch: Example) -> Example:
             if may_call_python or request.service or self.stages.plan.reads_with_python:
-                return self._reporter.report_in_graph(step, rows.start, batch)
+                return self._reporter.report_in_graph(step, rows.start, batch, self._named_inputs(request))
             return self._reporter.report_without_python(step, batch)
 
         dataset = self._bundles(rows, request, is_local=may_call_python and not request.service)
@@ -155,7 +156,7 @@ class SplitLoader:
         return Stages(self.plan, reading.reader(self.plan, self.selection))
 
     def _batches_of(self, start: Callable[[], Iterator[Bundle]], rows: range, request: Request) -> Iterator[Arrays]:
-        failure = tf.errors.OpError  # `tf` is gone by the time that Python, on exit, closes an open iterator
+        failures = tf.errors.OpError, UnicodeDecodeError  # `tf` is gone when Python, on exit, closes an open iterator
         stop = self._stop(request)
         try:
             with tf.device("CPU"):
@@ -165,14 +166,20 @@ class SplitLoader:
                 for number, step in enumerate(steps[steps < stop]):
                     batch = {name: batches[number] for name, batches in bundle.items()}
                     if not batch["valid"].all():
-                        self._reporter.report(
-                            step, rows.start, np.asarray(self.selection.records(batch)), batch["valid"]
-                        )
+                        records = np.asarray(self.selection.records(batch))
+                        self._reporter.report(step, rows.start, records, batch["valid"], self._named_inputs(request))
                         batch = batch if request.pad else _unpadded(batch, np.count_nonzero(batch["index"] >= 0))
                     if len(batch["index"]):
                         yield batch
-        except failure as error:
-            raise DataError(f"A step failed on '{self.selection.name}': {plain_message(error)}") from error
+        except failures as error:
+            raise DataError(f"A step failed on '{self.selection.name}': {faults.cause_of(error)}") from error
+
+    def _named_inputs(self, request: Request) -> Callable[[], Example]:
+        def read() -> Example:
+            values = self.input_reader(request.inputs)()
+            return {name: values[symbol] for name, (symbol, _) in self.plan.inputs.items()}
+
+        return read
 
     def _stop(self, request: Request) -> int:
         return request.stop or (MAX_POSITION if self.training else self.steps_per_epoch)

@@ -23,10 +23,13 @@ from ginfeed.registry.geometry.mixed_crop import first_mixed_crop
 from ginfeed.registry.geometry.transforms import Affine, Crop, Flip, Pad
 from ginfeed.registry.kernels import matrices
 from ginfeed.registry.kernels.resample import ImageSize
-from ginfeed.registry.steps.context import Context
+from ginfeed.registry.steps.context import Context, state_of
 
 CenterRule = Literal["model_garden", "resnet", "inception", "simclr"]
 Position = Literal["random", "center", "top_left"] | tuple[Annotated[int, Between(0)], Annotated[int, Between(0)]]
+
+LEAST_PADDED_SIDE = 1024
+_STRIDE = 32  # what most networks downsample by
 
 
 @augmenter("pad_crop", lazy=True)
@@ -177,18 +180,20 @@ def random_crop(
 
 
 @augmenter("pad_to_size", needs=None, lazy=True)
-def pad_to_size(example: Example, ctx: Context, *, size: Size, fill: Finite = 0.0) -> Example:
+def pad_to_size(example: Example, ctx: Context, *, size: Size | None, fill: Finite = 0.0) -> Example:
     """Pads below and on the right to a fixed size, like mmcv's `Pad`. The nearest is torchvision's `Pad`.
 
     Unlike `crop_or_pad`, it may follow `normalize`.
 
     Args:
-        size: The result's size in pixels: a side, or (height, width). A larger image is a bad record.
+        size: The result's size in pixels: a side, or (height, width). A larger image is a bad record. None is 1,024 a
+            side or, after `resize_to_fit`, as much more as the split's images need, in steps of 32.
         fill: The padding's value, on the scale that the pixels have here: after `normalize`, 0 is the mean colour.
             Masks are padded with IGNORE_LABEL.
     """
-    current, wanted = ctx.size(example), height_and_width(size)
-    message = f"it is {{}} by {{}} pixels, and only {wanted[0]} by {wanted[1]} fit. Raise augment.pad_to_size.size."
+    current, wanted = ctx.size(example), _size_for_all(ctx) if size is None else height_and_width(size)
+    binding = "EVAL_SIZE" if size is None else "augment.pad_to_size.size"
+    message = f"it is {{}} by {{}} pixels, and only {wanted[0]} by {wanted[1]} fit. Raise {binding}."
     ctx.require(tf.stack(current) <= wanted, message, *current)
     padded = ctx.warp(example, Pad(0, 0, *_larger_sides(current, wanted), fill))
     return ctx.warp(padded, Crop(0, 0, *wanted))  # so that even a bad record has the size
@@ -211,6 +216,13 @@ def ten_crop(example: Example, ctx: Context, *, size: Size) -> list[Example]:
     down, across = height - wanted[0], width - wanted[1]
     corners = [(0, 0), (0, across), (down, 0), (down, across), (_half_to_even(down), _half_to_even(across))]
     return [ctx.warp(each, Crop(*corner, *wanted)) for each in (padded, ctx.warp(padded, Flip())) for corner in corners]
+
+
+def _size_for_all(ctx: Context) -> tuple[int, int]:
+    all_sizes = state_of(ctx).all_sizes
+    largest = (all_sizes() if all_sizes else np.zeros([0, 2], int)).max(0, initial=LEAST_PADDED_SIDE)
+    height, width = (-(-largest // _STRIDE) * _STRIDE).tolist()
+    return height, width
 
 
 def _larger_sides(current: ImageSize, wanted: tuple[int, int]) -> ImageSize:

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.fields import DENSE, Example
 from ginfeed.registry.steps.context import Context
 
 
@@ -15,7 +15,7 @@ def join_views(views: list[Example], ctx: Context) -> Example:
     Masks and dense fields are concatenated too. All other fields must be the same in every view. torchvision and timm
     have no counterpart.
     """
-    images = ctx.fields(views[0], "image", "mask", "dense")
+    images = ctx.fields(views[0], "image", "mask", *DENSE)
     for name in views[0].keys() - {*images, *ctx.fields(views[0], "corners")}:
         if any(view[name] is not views[0][name] for view in views):
             raise ConfigError(f"the views differ in '{name}', which has no channel axis. Leave this step out.")

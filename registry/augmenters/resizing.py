@@ -1,6 +1,8 @@
 """Steps that resize. Images become float32 by default, masks take the nearest pixel, and boxes and keypoints follow."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import numpy as np
@@ -23,7 +25,7 @@ from ginfeed.registry.core.parameters import (
 )
 from ginfeed.registry.geometry.transforms import Pad, Resize
 from ginfeed.registry.kernels.resample import ImageSize, Method
-from ginfeed.registry.steps.context import Context
+from ginfeed.registry.steps.context import Context, running_step, state_of
 from ginfeed.registry.steps.scheduling import require_ordered
 
 _Scale = Annotated[float, Between(0, 64)]
@@ -117,20 +119,34 @@ def resize_to_fit(
     if shorter_side and shorter_side > longer_side:
         raise ConfigError(f"its shorter_side, {shorter_side}, is above its longer_side, {longer_side}. Raise that.")
     current, factor = ctx.size(example), drawn(ctx, "ratio", ratio)
-    # A static size is worked out in NumPy, so that the result is static too.
-    is_static = all(isinstance(side, int) for side in current) and not tf.is_tensor(factor)
-    xp, cast = (np, np.asarray) if is_static else (tf, tf.cast)
-    sides = cast(xp.stack(current), "int64")
-    factor = tf.cast(factor, tf.float64) if tf.is_tensor(factor) else np.float64(factor)
-    limits = cast(factor * np.array([longer_side, shorter_side or longer_side], float), "int64")
-    limits = xp.where(sides[0] > sides[1], limits, limits[::-1])  # of the height and the width
-    if max_size:
-        limits = xp.minimum(limits, height_and_width(max_size))
-    # In integers, since a float scale can lose a pixel. Each side is as if the other reached its limit.
-    scaled = (2 * sides * limits[::-1] + sides[::-1]) // xp.maximum(2 * sides[::-1], 1)
-    fitted = cast(xp.maximum(xp.minimum(scaled, limits), 1), "int32")
-    height, width = fitted.tolist() if is_static else tf.unstack(fitted)
-    return _with_size_fields(example, ctx.warp(example, Resize(height, width, rounded=rounded)), ctx)
+
+    def fitted(size: ImageSize) -> ImageSize:
+        # A static size is worked out in NumPy, so that the result is static too.
+        is_static = all(isinstance(side, int) for side in size) and not tf.is_tensor(factor)
+        xp, cast = (np, np.asarray) if is_static else (tf, tf.cast)
+        sides = cast(xp.stack(size), "int64")
+        scale = tf.cast(factor, tf.float64) if tf.is_tensor(factor) else np.float64(factor)
+        limits = cast(scale * np.array([longer_side, shorter_side or longer_side], float), "int64")
+        limits = xp.where(sides[0] > sides[1], limits, limits[::-1])  # of the height and the width
+        if max_size:
+            limits = xp.minimum(limits, height_and_width(max_size))
+        # In integers, since a float scale can lose a pixel. Each side is as if the other reached its limit.
+        scaled = (2 * sides * limits[::-1] + sides[::-1]) // xp.maximum(2 * sides[::-1], 1)
+        result = cast(xp.maximum(xp.minimum(scaled, limits), 1), "int32")
+        height, width = result.tolist() if is_static else tf.unstack(result)
+        return height, width
+
+    state = state_of(ctx)
+    all_sizes = state.all_sizes
+    resized = ctx.warp(example, Resize(*fitted(current), rounded=rounded))
+    if all_sizes and not tf.is_tensor(factor):
+        fitted_sizes = functools.partial(_mapped, fitted, all_sizes)
+        state.all_sizes = functools.partial(state.samples.once, running_step(ctx), fitted_sizes)
+    return _with_size_fields(example, resized, ctx)
+
+
+def _mapped(function: Callable[[ImageSize], ImageSize], all_sizes: Callable[[], np.ndarray]) -> np.ndarray:
+    return np.array([function((height, width)) for height, width in all_sizes().tolist()], int).reshape(-1, 2)
 
 
 @augmenter("resize_to_range", needs=None, lazy=True)

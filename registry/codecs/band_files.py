@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from ginfeed.registry.codecs import exif, image_files, pillow_calls, python_files, raw_pixels
 from ginfeed.registry.codecs.byte_strings import before, contains, first_bytes, part
-from ginfeed.registry.codecs.image_files import Dct
+from ginfeed.registry.codecs.python_files import Options
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.tensor_types import BoolLike, FloatLike
 
@@ -24,16 +25,8 @@ class Bands(NamedTuple):
     values: tf.Tensor  # [H, W, C]
     has_alpha: BoolLike  # whether the file marks the last band as alpha
     white: FloatLike  # the highest value of the stored dtype, or 1 for floats. It is 255 only for uint8.
-
-
-class Options(NamedTuple):
-    """How to decode a file."""
-
-    dct: Dct = "accurate"
-    apply_exif: bool = True
-    as_uint8: bool = False  # if so, the values are meaningless unless `white` is 255; if not, they are float32
-    cuts_16_bits: bool = False  # whether the formats that `image_files` cuts give their high byte here too
-    with_transparency: bool = False  # whether a transparent colour becomes an alpha band
+    is_inverted: BoolLike = False  # whether the file says that its lowest value is white
+    marks_missing: BoolLike = False  # whether the file names a value for no data. Such values are NaN here.
 
 
 def decode(data: tf.Tensor, options: Options) -> Bands:
@@ -49,14 +42,13 @@ def read(data: bytes, options: Options | None = None) -> tuple[np.ndarray, bool]
     """
     options = (options or Options())._replace(as_uint8=False)
     if not data.startswith((image_files.JPEG_START, image_files.PNG_START, raw_pixels.START)):
-        return python_files.read(
-            data, options.apply_exif, cuts_16_bits=options.cuts_16_bits, with_transparency=options.with_transparency
-        )
+        return python_files.read(data, options)
     try:
         with tf.init_scope(), tf.device("CPU"):
             bands = _decode(tf.constant(data), options)
             return bands.values.numpy().astype(np.uint8 if bands.white == 255 else np.uint16), bool(bands.has_alpha)
-    except tf.errors.OpError as error:
+    except faults.FAILURES as error:
+        faults.raise_if_machine_fault(error)
         raise DataError("the file is damaged, truncated or too large.") from error
 
 
@@ -67,12 +59,12 @@ def _decode(data: tf.Tensor, options: Options) -> Bands:
         if options.apply_exif and orientation is not None:
             values = tf.cond(orientation > 1, functools.partial(exif.upright, values, orientation), lambda v=values: v)
         has_alpha = tf.shape(values)[2] % 2 == 0
-        return Bands(tf.cast(values, dtype), has_alpha, tf.constant(values.dtype.max, tf.float32))
+        white, no = tf.constant(values.dtype.max, tf.float32), tf.constant(False)
+        return Bands(tf.cast(values, dtype), has_alpha, white, no, no)
 
     def in_python() -> Bands:
-        keywords = {name: getattr(options, name) for name in options._fields if name != "dct"}
-        function = functools.partial(python_files.bands_or_error, **keywords)
-        *parts, error = pillow_calls.call(function, [data], [dtype, tf.bool, tf.float32, tf.string])
+        function = functools.partial(python_files.bands_or_error, options=options)
+        *parts, error = pillow_calls.call(function, [data], [dtype, tf.bool, tf.float32, tf.bool, tf.bool, tf.string])
         with image_files.asserting(tf.reshape(error == b"", []), error):
             return Bands(*map(tf.identity, parts))
 
@@ -111,7 +103,12 @@ def _decode(data: tf.Tensor, options: Options) -> Bands:
             return of(tf.cond(contains(before(checked, b"IDAT"), b"tRNS"), with_alpha, plain), header.orientation)
 
         if options.cuts_16_bits:
-            return in_dtype(tf.uint8)
+            cut = in_dtype(tf.uint8)
+            if options.allows_dim:
+                return cut
+            colors = cut.values[..., : tf.shape(cut.values)[2] - tf.cast(cut.has_alpha, tf.int32)]
+            with tf.control_dependencies([image_files.refusing_dim_png(data, colors)]):
+                return cut._replace(values=tf.identity(cut.values))
         return tf.cond(depth == 16, lambda: in_dtype(tf.uint16), lambda: in_dtype(tf.uint8))
 
     starts = image_files.JPEG_START, image_files.PNG_START, raw_pixels.START

@@ -7,6 +7,7 @@ from ginfeed.registry.codecs.byte_strings import first_bytes, length_of, part
 from ginfeed.registry.core.tensor_types import IntLike
 
 START = b"Exif\0\0"  # comes before the block in a JPEG
+IF_TURNED = "If one is the other turned, change decode.image.exif."
 
 _ENTRY_BYTES = 12
 # An entry is a tag (0x112 here), a type (short or long), a count and a value. \C is any byte.

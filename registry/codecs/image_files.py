@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
 
-from ginfeed.registry.codecs import exif, pillow_calls, pillow_files, python_files, raw_pixels
+from ginfeed.registry.codecs import exif, losses, pillow_calls, pillow_files, python_files, raw_pixels
 from ginfeed.registry.codecs.byte_strings import after, contains, ends_with, first_bytes, length_of, part
 from ginfeed.registry.codecs.pillow_files import MAX_PIXELS, TOO_LARGE
 from ginfeed.registry.core import cluster
@@ -32,6 +32,7 @@ _PNG_EXIF, _PNG_XMP, _PNG_EXIF_AS_TEXT = b"eXIf", b"XtXML:com.adobe.xmp\0", b"Xt
 _SAFE_SIDE = math.isqrt(MAX_PIXELS)  # an image whose sides are below this cannot be too large
 # The highest that each of a PNG's first 24 bytes can be, if both its sides are below `_SAFE_SIDE`.
 _SAFE_PNG_HEADER = [255] * 16 + [0, 0, _SAFE_SIDE // 256 - 1, 255] * 2
+_PLAIN_PNG = [8, 2]  # the highest depth and colour type of which RGB loses nothing
 # libjpeg interpolates colour from neighbouring columns, and not at all in a strip under five wide.
 _MARGIN = 4
 
@@ -55,10 +56,11 @@ class Header(NamedTuple):
 _BY_WINDOW, _WHOLE, BY_PYTHON = range(3)
 
 
-def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
+def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool, allows_dim: bool = False) -> Opened:
     """Finds an encoded image's size, and decodes it unless it is a JPEG that can be decoded by windows.
 
-    It fails, saying why, if the file is empty, truncated, too large or not an image.
+    It fails, saying why, if the file is empty, truncated, too large or not an image, or if its picture would be lost.
+    With `allows_dim`, a dim 16-bit image is taken to be a dark one.
     """
     # Every op here runs for every example, so the usual JPEG gets a fast path.
     is_simple = _starts_and_ends_with(data, JPEG_START, _JPEG_END)
@@ -68,7 +70,7 @@ def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool) -> Opened:
     return tf.cond(
         tf.reduce_all(shape < (_SAFE_SIDE, _SAFE_SIDE, 4)),
         lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), shape[:2]),
-        lambda: not_inlined(_open_raw_or_other, dct, apply_exif)(data),
+        lambda: not_inlined(_open_raw_or_other, dct, apply_exif, allows_dim)(data),
     )
 
 
@@ -85,6 +87,13 @@ def read(opened: Opened, window: Window | None, *, dct: Dct) -> Patch:
         return Patch(tf.io.decode_and_crop_jpeg(opened.jpeg, wider, 3, dct_method=DCT_METHODS[dct]), top, first)
 
     return tf.cond(is_decoded, lambda: Patch(opened.pixels, 0, 0), decode_window)
+
+
+def is_plain(data: bytes) -> bool:
+    """Whether a file's header shows that it is 8-bit grey or RGB."""
+    if data.startswith(PNG_START):
+        return all(value <= most for value, most in zip(data[24:26], _PLAIN_PNG, strict=False))
+    return data.startswith((JPEG_START, raw_pixels.START))
 
 
 def orientation(data: tf.Tensor) -> tf.Tensor:
@@ -129,27 +138,47 @@ def _traced(function: Callable[..., Result], options: tuple[object, ...], _: boo
     return tf.function(lambda x: function(x, *options), signature, autograph=False, experimental_attributes=attributes)
 
 
-def _open_raw_or_other(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
+def _open_raw_or_other(data: tf.Tensor, dct: Dct, apply_exif: bool, allows_dim: bool) -> Opened:
     is_raw = part(data, 0, len(raw_pixels.START)) == raw_pixels.START
     return tf.cond(
         is_raw,
         lambda: from_pixels(raw_pixels.decode(data)),
-        lambda: not_inlined(_open_png_or_other, dct, apply_exif)(data),
+        lambda: not_inlined(_open_png_or_other, dct, apply_exif, allows_dim)(data),
     )
 
 
-def _open_png_or_other(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
+def _open_png_or_other(data: tf.Tensor, dct: Dct, apply_exif: bool, allows_dim: bool) -> Opened:
     is_simple = _starts_and_ends_with(data, PNG_START, _PNG_END) & tf.reduce_all(
-        first_bytes(data, 24) <= _SAFE_PNG_HEADER
+        first_bytes(data, 26) <= _SAFE_PNG_HEADER + _PLAIN_PNG
     )
     if apply_exif:
         is_simple &= ~tf.reduce_any([contains(data, name) for name in (_PNG_EXIF, _PNG_XMP, _PNG_EXIF_AS_TEXT)])
     return tf.cond(
-        is_simple, lambda: from_pixels(_decode(data, dct)), lambda: not_inlined(_open_any, dct, apply_exif)(data)
+        is_simple,
+        lambda: from_pixels(_decode(data, dct)),
+        lambda: not_inlined(_open_any, dct, apply_exif, allows_dim)(data),
     )
 
 
-def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
+def _refusing_lost_png(data: tf.Tensor, pixels: tf.Tensor, allows_dim: bool) -> tf.Tensor:
+    """A file's RGB, which fails if the file is a PNG whose picture it does not show."""
+    may_have_alpha = (part(data, 0, len(PNG_START)) == PNG_START) & (first_bytes(data, 26)[25] > _PLAIN_PNG[1])
+    is_kept = tf.cond(
+        may_have_alpha, lambda: losses.keeps_picture(pixels, lambda: tf.io.decode_png(data, 4)), lambda: True
+    )
+    with asserting(is_kept, losses.ALPHA_ERROR):
+        return tf.identity(pixels) if allows_dim else refusing_dim_png(data, pixels)
+
+
+def refusing_dim_png(data: tf.Tensor, colors: tf.Tensor) -> tf.Tensor:
+    """A file's high bytes, which fail if the file is a dim 16-bit PNG."""
+    is_deep = (part(data, 0, len(PNG_START)) == PNG_START) & (first_bytes(data, 26)[24] == 16)
+    looked_at = colors[: tf.shape(colors)[0] * tf.cast(is_deep, tf.int32)]  # a branch would take longer to trace
+    with asserting(~is_deep | (tf.reduce_max(looked_at) >= losses.DIM), losses.DIM_ERROR):
+        return tf.identity(colors)
+
+
+def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool, allows_dim: bool) -> Opened:
     """The slow path, which parses the header to choose how to decode the file."""
 
     def other_header() -> Header:
@@ -163,13 +192,13 @@ def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool) -> Opened:
         method = tf.maximum(method, tf.where(needs_orienting, _WHOLE, _BY_WINDOW))
 
     def whole() -> Opened:
-        pixels = _decode(data, dct)
+        pixels = _refusing_lost_png(data, _decode(data, dct), allows_dim)
         if not apply_exif:
             return from_pixels(pixels)
         return from_pixels(tf.cond(needs_orienting, lambda: exif.upright(pixels, orientation), lambda: pixels))
 
     def by_python() -> Opened:
-        decode = functools.partial(python_files.rgb_or_error, apply_exif=apply_exif)
+        decode = functools.partial(python_files.rgb_or_error, apply_exif=apply_exif, allows_dim=allows_dim)
         pixels, error = pillow_calls.call(decode, [data], [tf.uint8, tf.string])
         with asserting(tf.reshape(error == b"", []), error):
             return from_pixels(pixels)

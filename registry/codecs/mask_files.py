@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 
 import tensorflow as tf
 
-from ginfeed.registry.codecs import pillow_calls, pillow_masks
-from ginfeed.registry.codecs.byte_strings import first_bytes, length_of, part
+from ginfeed.registry.codecs import band_files, exif, image_files, pillow_calls, pillow_masks
+from ginfeed.registry.codecs.byte_strings import after, contains, first_bytes, length_of, part
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.kernels.resample import ImageSize
 
@@ -28,18 +28,14 @@ def as_ids(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(pixels if pixels.shape.rank == 3 else pixels[..., None], tf.int32)
 
 
-def decode(data: tf.Tensor, expected: ImageSize, as_colors: bool) -> tf.Tensor:
+def decode(data: tf.Tensor, expected: ImageSize, as_colors: bool, apply_exif: bool = False) -> tf.Tensor:
     """Decodes a PNG, TIFF, GIF, BMP or raw little-endian int32, to int32 [H, W, 1], or to RGB if `as_colors`.
 
-    It fails unless the mask has the size `expected`, which is its image's.
+    It fails unless the mask has the size `expected`, which is its image's. Only its own orientation turns it.
     """
 
     def raw() -> tf.Tensor:
-        message = (
-            "the mask is no PNG, TIFF, GIF or BMP, nor raw int32 of the image's size. Save it as PNG; JPEG would "
-            "change its ids."
-        )
-        with _asserting((length_of(data) == 4 * expected[0] * expected[1]) & (not as_colors), message):
+        with _asserting(_has_raw_length(data, expected) & (not as_colors), pillow_masks.FORMAT_ERROR):
             return tf.reshape(tf.io.decode_raw(data, tf.int32), [*expected, 3 if as_colors else 1])
 
     def by_pillow() -> tf.Tensor:
@@ -48,12 +44,43 @@ def decode(data: tf.Tensor, expected: ImageSize, as_colors: bool) -> tf.Tensor:
         with _asserting(tf.reshape(error == b"", []), error):
             return tf.identity(pixels)
 
+    def png() -> tf.Tensor:
+        if not apply_exif:
+            return _decode_png(data, expected, as_colors)
+        orientation = tf.cond(contains(data, b"eXIf"), lambda: exif.orientation(after(data, b"eXIf")), lambda: 1)
+        size = tf.where(exif.turns(orientation)[0], tf.stack(expected[::-1]), tf.stack(expected))
+        stored = _decode_png(data, (size[0], size[1]), as_colors)
+        return tf.cond(orientation > 1, lambda: exif.upright(stored, orientation), lambda: stored)
+
     pixels = tf.cond(
         part(data, 0, len(PNG_START)) == PNG_START,
-        lambda: _decode_png(data, expected, as_colors),
+        png,
         lambda: tf.cond(tf.reduce_any(part(data, 0, 2) == pillow_masks.STARTS), by_pillow, raw),
     )
     return tf.ensure_shape(pixels, [None, None, 3 if as_colors else 1])
+
+
+def decode_levels(data: tf.Tensor, expected: ImageSize, apply_exif: bool) -> tf.Tensor:
+    """Decodes a picture of a mask, in any image format or as raw int32, to `levels_of` its bands."""
+
+    def picture() -> tf.Tensor:
+        return levels_of(band_files.decode(data, band_files.Options(apply_exif=apply_exif)).values)
+
+    def raw() -> tf.Tensor:
+        return tf.cast(tf.reshape(tf.io.decode_raw(data, tf.int32), [*expected, 1]), tf.float32)
+
+    is_file = tf.reduce_any(part(data, 0, 2) == [PNG_START[:2], image_files.JPEG_START[:2], *pillow_masks.STARTS])
+    return tf.ensure_shape(tf.cond(_has_raw_length(data, expected) & ~is_file, raw, picture), [None, None, 1])
+
+
+def levels_of(bands: tf.Tensor) -> tf.Tensor:
+    """float32 [H, W, 1]: the grey, or the highest of red, green and blue. Alpha is left out."""
+    bands = tf.cast(bands[..., None] if bands.shape.rank == 2 else bands, tf.float32)
+    return tf.cond(tf.shape(bands)[2] < 3, lambda: bands[..., :1], lambda: tf.reduce_max(bands[..., :3], 2, True))
+
+
+def _has_raw_length(data: tf.Tensor, size: ImageSize) -> tf.Tensor:
+    return length_of(data) == 4 * size[0] * size[1]
 
 
 def _decode_png(data: tf.Tensor, expected: ImageSize, as_colors: bool) -> tf.Tensor:
@@ -62,6 +89,7 @@ def _decode_png(data: tf.Tensor, expected: ImageSize, as_colors: bool) -> tf.Ten
     # Checked before decoding, so that a header cannot ask for more memory than the image takes.
     size = tf.reduce_sum(tf.reshape(header[16:24], [2, 4]) * [2**24, 2**16, 2**8, 1], 1)[::-1]
     message = ["its image and mask differ in size. Their heights and widths are", tf.stack(expected), "and", size]
+    message += [exif.IF_TURNED]
     with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(size == expected), message)]):
         data = tf.identity(data)
 

@@ -2,7 +2,9 @@
 
 import io
 import math
+import struct
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -13,11 +15,18 @@ START = b"\x93NUMPY"
 MAX_BANDS = 1024
 MAX_VALUES = 2**29  # 2 GiB as float32
 
-_MOST_BANDS_FIRST = 32
+Axes = Literal["hwc", "chw"] | None  # the order of an array's axes, or None if its shape has to tell
+HEADER_END = ")}  # hwc\n"  # the note marks the files that ginfeed writes, whose bands come last
+
+_MOST_BANDS_FIRST, _MOST_BANDS_LAST = 32, 16
 _HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
 
 
-def read(data: bytes) -> np.ndarray:
+class UnclearAxesError(DataError):
+    """An array could have its bands first or last."""
+
+
+def read(data: bytes, axes: Axes = None) -> np.ndarray:
     """The file's array as [H, W, C], in its own dtype."""
     try:
         file = io.BytesIO(data)
@@ -32,14 +41,48 @@ def read(data: bytes) -> np.ndarray:
         raise DataError("the .npy file does not have the size that its header states, so it is damaged or truncated.")
     values = np.frombuffer(data, dtype, offset=file.tell())
     array = np.atleast_3d(values.reshape(shape, order="F" if is_fortran else "C"))
-    array = array.transpose(1, 2, 0) if has_channels_first(array.shape) else array
+    is_ours = data[: file.tell()].endswith(HEADER_END.encode())
+    if len(shape) == 3 and not is_ours and (axes or axes_of(shape)) == "chw":
+        array = array.transpose(1, 2, 0)
     check_size(*array.shape)
     return array
 
 
 def encode(array: np.ndarray) -> bytes:
-    np.save(file := io.BytesIO(), array, allow_pickle=False)
-    return file.getvalue()
+    """A file of [H, W] or [H, W, C]."""
+    text = header_start(array.dtype) + "".join(f"{side}," for side in array.shape) + HEADER_END
+    return prefix(len(text)) + text.encode() + array.tobytes()
+
+
+def prefix(header_length: int) -> bytes:
+    return START + struct.pack("<BBH", 1, 0, header_length)
+
+
+def header_start(dtype: np.dtype) -> str:
+    """A header, up to the numbers of its shape."""
+    return f"{{'descr': '{dtype.str}', 'fortran_order': False, 'shape': ("
+
+
+def axes_of(shape: Sequence[int]) -> Axes:
+    """The order of three axes. It raises `UnclearAxesError` unless their lengths make it plain."""
+    if has_channels_first(shape):
+        return "chw"
+    if has_channels_last(shape):
+        return "hwc"
+    raise UnclearAxesError(
+        f"its shape is {tuple(shape)}, which does not tell where its bands are. Bind decode.image.axes = 'chw' if it "
+        f"has {shape[0]} bands, or decode.image.axes = 'hwc' if it has {shape[2]}."
+    )
+
+
+def has_channels_last(shape: Sequence[int]) -> bool:
+    """Whether a shape that is not plainly [C, H, W] is plainly [H, W, C]."""
+    first, middle, last = shape
+    if last <= 4:
+        return True
+    if middle == last:  # a square of several bands, unless it is a small cube
+        return first == last <= _MOST_BANDS_LAST
+    return last <= _MOST_BANDS_LAST or first == middle or 2 * last <= min(first, middle)
 
 
 def has_channels_first(shape: Sequence[int]) -> bool:

@@ -61,18 +61,18 @@ def decoded(data: bytes, apply_exif: bool) -> Iterator[Image.Image]:
 
 
 @contextlib.contextmanager
-def opened(data: bytes) -> Iterator[Image.Image]:
+def opened(data: bytes, *more_formats: str) -> Iterator[Image.Image]:
     """A file's first frame, not yet decoded. Whatever goes wrong with it, here or in the block, is a `DataError`."""
     if not data:
         raise DataError("the file is empty.")
     try:
-        image = _open(data)
+        image = _open(data, *more_formats)
         if image.width * image.height > MAX_PIXELS:
             raise DataError(TOO_LARGE)
         if image.format == "TIFF" and _is_camera_raw(image, data):
             raise DataError(f"the file is {_CAMERA_RAW}")
         yield image
-    except DataError:
+    except (DataError, MemoryError):
         raise
     except UnidentifiedImageError:
         raise DataError(f"the file is {_describe_format(data)}") from None
@@ -80,20 +80,6 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         raise DataError(TOO_LARGE) from None
     except Exception as error:  # Pillow's parsers raise all kinds
         raise DataError(f"the file is damaged or truncated: {error}") from None
-
-
-def to_rgb(image: Image.Image) -> np.ndarray:
-    """uint8 [H, W, 3], without alpha, and with the high byte of 16-bit samples."""
-    if _is_16_bit_grey(image):  # Pillow would clip these at 255
-        image = Image.fromarray(_high_byte(image))
-    elif image.mode in ("I", "F"):
-        raise DataError(
-            "its samples are signed, 32-bit or floating, so have no agreed white. Bind decode.image.value_range = "
-            "(0, 1), or the range that your data can have."
-        )
-    elif "transparency" in image.info:  # Pillow would warn that it is dropped
-        image = image.convert("RGBA")
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def to_bands(image: Image.Image, *, cuts_16_bits: bool, with_transparency: bool) -> np.ndarray:
@@ -105,7 +91,8 @@ def to_bands(image: Image.Image, *, cuts_16_bits: bool, with_transparency: bool)
     is_grey = image.mode in ("1", "L", "LA", "La")
     has_alpha = image.mode in ("LA", "La", "PA", "RGBA", "RGBa")
     has_alpha |= "transparency" in image.info and (with_transparency or image.mode == "P")
-    return np.atleast_3d(np.asarray(image.convert(("L" if is_grey else "RGB") + "A" * has_alpha)))
+    mode = ("L" if is_grey else "RGB") + ("A" if has_alpha else "")
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
 
 
 def white_of(dtype: np.dtype) -> int:
@@ -127,6 +114,13 @@ def orientation(data: bytes) -> np.int32:
             found = image.getexif().get(_Tag.Orientation, 1)
             return np.int32(found if found in range(1, 9) else 1)
     return np.int32(1)
+
+
+def size_of(data: bytes, apply_exif: bool) -> tuple[int, int]:
+    """The height and width that a file is decoded to, from its header."""
+    with opened(data, "PNG") as image:
+        (width, height), is_upright = image.size, image.format == "TIFF"  # Pillow turns a TIFF's size itself
+    return (width, height) if apply_exif and not is_upright and orientation(data) > 4 else (height, width)
 
 
 def is_16_bit(data: bytes) -> bool:

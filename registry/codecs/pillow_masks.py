@@ -3,16 +3,21 @@
 import numpy as np
 from PIL import ExifTags, Image
 
-from ginfeed.registry.codecs import pillow_files
+from ginfeed.registry.codecs import exif, pillow_files
 from ginfeed.registry.core.errors import DataError
 
 STARTS = (b"II", b"MM", b"GI", b"BM")  # the first two bytes of these formats
 RGB_ERROR = (
-    "the mask is RGB, so its ids are unknown. Bind decode.mask.encoding = 'red' or 'coco_panoptic', or "
-    "decode.mask.colors = {(r, g, b): id, ...}."
+    "the mask is RGB, so its ids are unknown. Bind decode.mask.encoding = 'red' or 'coco_panoptic', "
+    "decode.mask.colors = {(r, g, b): id, ...} or, for black and white, decode.mask.threshold = 128."
+)
+FORMAT_ERROR = (
+    "the mask is no PNG, TIFF, GIF or BMP, nor raw int32 of the image's size. Save it as PNG, since JPEG changes ids. "
+    "If it is black and white, bind decode.mask.threshold = 128."
 )
 
 _Tag = ExifTags.Base
+_PNG_DEPTH, _PNG_COLOR_TYPE = 24, 25  # offsets in the file
 _SIGNED = 2  # a TIFF's SampleFormat
 
 
@@ -45,7 +50,7 @@ def read(data: bytes, size: tuple[int, int]) -> Image.Image:
             if image.size != size:
                 raise DataError(
                     f"its image and mask differ in size. Their heights and widths are {size[::-1]} and "
-                    f"{image.size[::-1]}."
+                    f"{image.size[::-1]}. {exif.IF_TURNED}"
                 )
             return _stored_values(image)
     except DataError as error:
@@ -54,6 +59,16 @@ def read(data: bytes, size: tuple[int, int]) -> Image.Image:
         if len(data) != 4 * size[0] * size[1]:
             raise DataError(f"its mask cannot be read: {error}") from None
     return Image.fromarray(np.frombuffer(data, "<i4").reshape(size[::-1]))
+
+
+def read_any_size(data: bytes) -> Image.Image:
+    """A mask in any format that Pillow reads, with its stored values, or as RGB."""
+    with pillow_files.opened(data, "PNG") as image:
+        image.load()
+        depth = data[_PNG_DEPTH] if image.format == "PNG" and data[_PNG_COLOR_TYPE] == 0 else None
+        if depth in (2, 4):  # Pillow stretches these to 0..255
+            return Image.fromarray(np.asarray(image) // (255 // (2**depth - 1)))
+        return image if depth == 16 else _stored_values(image)
 
 
 def _stored_values(image: Image.Image) -> Image.Image:

@@ -4,59 +4,110 @@ The `_or_error` functions end with an error message, which is empty on success. 
 log a traceback for each bad file.
 """
 
+from typing import Literal, NamedTuple
+
 import numpy as np
 
-from ginfeed.registry.codecs import npy_files, pillow_files, tiff_files
+from ginfeed.registry.codecs import flo_files, losses, npy_files, pillow_files, tiff_files
 from ginfeed.registry.core.errors import DataError
 
 KEEP_BANDS = "decode.image.channels = 'keep'"
 
 
-def read(data: bytes, apply_exif: bool, *, cuts_16_bits: bool, with_transparency: bool) -> tuple[np.ndarray, bool]:
-    """A file's values as [H, W, C] in their own dtype, and whether the file marks the last band as alpha.
+class Options(NamedTuple):
+    """How to decode a file to its bands."""
 
-    With `cuts_16_bits`, the formats that Pillow reads give their high byte. `with_transparency` makes an alpha band of
-    a transparent colour.
-    """
-    if not _suits_pillow(data, 16 if cuts_16_bits else 8):
-        return (npy_files.read(data), False) if data.startswith(npy_files.START) else tiff_files.read(data)
-    with pillow_files.decoded(data, apply_exif) as image:
-        if not cuts_16_bits and pillow_files.loses_bits(image, data):
-            raise DataError(f"Pillow reads only 8 bits of this {image.format} file. Save it as PNG, TIFF or .npy.")
-        values = pillow_files.to_bands(image, cuts_16_bits=cuts_16_bits, with_transparency=with_transparency)
-    return values, values.shape[2] in (2, 4)
+    dct: Literal["accurate", "fast"] = "accurate"
+    apply_exif: bool = True
+    as_uint8: bool = False  # if so, the values are meaningless unless `white` is 255; if not, they are float32
+    cuts_16_bits: bool = False  # whether 16-bit grey and RGB give their high byte
+    with_transparency: bool = False  # whether a transparent colour becomes an alpha band
+    allows_dim: bool = True  # if not, a file fails if it is cut and its high bytes are nearly black
+    axes: npy_files.Axes = None
 
 
-def rgb_or_error(data: bytes, apply_exif: bool) -> tuple[np.ndarray, str]:
-    """The first frame as uint8 RGB, unless that would lose a band that is not alpha, or needs a range of values."""
+def read(data: bytes, options: Options) -> tuple[np.ndarray, bool]:
+    """A file's values as [H, W, C] in their own dtype, and whether the file marks the last band as alpha."""
+    cuts = options.cuts_16_bits
+    if data.startswith(npy_files.START):
+        return npy_files.read(data, options.axes), False
+    if data.startswith(flo_files.START):
+        return flo_files.read(data), False
+    if data.startswith(tiff_files.STARTS) and not tiff_files.suits_pillow(data, 16 if cuts else 8):
+        values, has_alpha = tiff_files.read(data, options.axes, cuts_16_bits=cuts)
+    else:
+        with pillow_files.decoded(data, options.apply_exif) as image:
+            if not cuts and pillow_files.loses_bits(image, data):
+                raise DataError(f"Pillow reads only 8 bits of this {image.format} file. Save it as PNG, TIFF or .npy.")
+            values = pillow_files.to_bands(image, cuts_16_bits=cuts, with_transparency=options.with_transparency)
+        has_alpha = values.shape[2] in (2, 4)
+    if cuts and not options.allows_dim and dim_peak(data, values, has_alpha) is not None:
+        raise DataError(losses.DIM_ERROR)
+    return values, has_alpha
+
+
+def is_array_file(data: bytes) -> bool:
+    """Whether a file is one that Pillow does not read for us."""
+    if data.startswith(tiff_files.STARTS):
+        return not tiff_files.suits_pillow(data, 16)
+    return data.startswith((npy_files.START, flo_files.START))
+
+
+def dim_peak(data: bytes, values: np.ndarray, has_alpha: bool) -> int | None:
+    """If these are the high bytes of a 16-bit file that uses at most 14 bits, the highest of them as it is stored."""
+    colors = values[..., : values.shape[2] - has_alpha]
+    if values.dtype != np.uint8:
+        return None
+    lowest, highest = int(colors.min()), int(colors.max())
+    if (highest >= losses.DIM and 255 - lowest >= losses.DIM) or not is_16_bit(data):
+        return None
+    peak = 255 - lowest if tiff_files.conventions(data).is_inverted else highest
+    return peak if peak < losses.DIM else None
+
+
+def is_16_bit(data: bytes) -> bool:
+    """Whether an image file has more than 8 bits a sample, of which plain decoding keeps the high 8."""
+    if data.startswith(tiff_files.STARTS) and not tiff_files.suits_pillow(data, 16):
+        return tiff_files.bits_of(data) > 8
+    return pillow_files.is_16_bit(data)
+
+
+def rgb_or_error(data: bytes, apply_exif: bool, allows_dim: bool = False) -> tuple[np.ndarray, str]:
+    """The first frame as uint8 RGB, unless that would lose its picture or a band, or needs a range of values."""
+    options = Options(apply_exif=apply_exif, cuts_16_bits=True, with_transparency=True, allows_dim=allows_dim)
     try:
-        if _suits_pillow(data, 16):
-            with pillow_files.decoded(data, apply_exif) as image:
-                return pillow_files.to_rgb(image), ""
-        values, has_alpha = read(data, apply_exif, cuts_16_bits=True, with_transparency=False)
+        values, has_alpha = read(data, options)
         count = values.shape[2] - (has_alpha or is_opaque(values))
-        problems = [range_advice(values)] * (values.dtype != np.uint8) + [bands_advice(count)] * (count not in (1, 3))
+        problems = [range_advice(values)] if values.dtype != np.uint8 else []
+        problems += [bands_advice(count)] if count not in (1, 3) else []
         if problems:
             raise DataError(" Also, ".join(problems))
-        return np.repeat(values[..., :count], 3 // count, axis=2), ""
+        if has_alpha and losses.is_lost_without_alpha(values, 255):
+            raise DataError(losses.ALPHA_ERROR)
+        return values[..., :3] if count == 3 else values[..., [0, 0, 0]], ""
     except DataError as error:
         return np.zeros([0, 0, 3], np.uint8), str(error)
 
 
-def bands_or_error(
-    data: bytes, apply_exif: bool, *, as_uint8: bool, cuts_16_bits: bool, with_transparency: bool
-) -> tuple[np.ndarray, bool, np.float32, str]:
+def bands_or_error(data: bytes, options: Options) -> tuple[np.ndarray, bool, np.float32, bool, bool, str]:
     """The parts of `band_files.Bands`, with values in uint8 or float32."""
-    dtype = np.uint8 if as_uint8 else np.float32
+    dtype = np.uint8 if options.as_uint8 else np.float32
     try:
-        values, has_alpha = read(data, apply_exif, cuts_16_bits=cuts_16_bits, with_transparency=with_transparency)
+        stored, has_alpha = read(data, options)
+        is_inverted, missing = tiff_files.conventions(data)
     except DataError as error:
-        return np.zeros([0, 0, 1], dtype), False, np.float32(0), str(error)
-    white = np.float32(pillow_files.white_of(values.dtype))
-    # `white` tells the caller that deeper values do not fit.
-    values = np.zeros([1, 1, 1], dtype) if as_uint8 and values.dtype != dtype else values
+        return np.zeros([0, 0, 1], dtype), False, np.float32(0), False, False, str(error)
+    white = np.float32(pillow_files.white_of(stored.dtype))
+    if options.as_uint8:  # `white` tells the caller that deeper values do not fit
+        values = np.ascontiguousarray(stored) if stored.dtype == dtype else np.zeros([1, 1, 1], dtype)
+        return values, has_alpha, white, False, False, ""
     with np.errstate(over="ignore"):  # float64's lowest value, a usual mark for no data, becomes -inf
-        return np.ascontiguousarray(values, dtype), has_alpha, white, ""
+        values = np.ascontiguousarray(stored, dtype)
+        if missing is not None:
+            is_missing = values == np.float32(missing)
+            is_missing[..., values.shape[2] - has_alpha :] = False
+            values = np.where(is_missing, np.float32("nan"), values)
+    return values, has_alpha, white, is_inverted and stored.dtype != np.uint8, missing is not None, ""
 
 
 def is_opaque(values: np.ndarray) -> bool:
@@ -67,7 +118,8 @@ def is_opaque(values: np.ndarray) -> bool:
 def bands_advice(count: int | str) -> str:
     """The message for an image that is neither grey nor RGB."""
     alpha = " If the last of 2 or 4 is alpha, bind decode.image.has_alpha = True instead."
-    return f"it has {count} bands, so it is neither grey nor RGB. Bind {KEEP_BANDS}.{alpha * (count in (2, 4, '{}'))}"
+    alpha = alpha if count in (2, 4, "{}") else ""
+    return f"it has {count} bands, so it is neither grey nor RGB. Bind {KEEP_BANDS}.{alpha}"
 
 
 def range_advice(*arrays: np.ndarray) -> str:
@@ -80,9 +132,3 @@ def range_advice(*arrays: np.ndarray) -> str:
         f"its values are {kind}, here from {low:g} to {high:g}, and only you know which are black and white. Bind "
         f"decode.image.value_range = ({int(min(np.floor(low), 0))}, {top}), or the range that your data can have."
     )
-
-
-def _suits_pillow(data: bytes, max_bits: int) -> bool:
-    if data.startswith(tiff_files.STARTS):
-        return tiff_files.suits_pillow(data, max_bits)
-    return not data.startswith(npy_files.START)

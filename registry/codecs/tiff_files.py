@@ -1,9 +1,12 @@
-"""Reads, with tifffile, the TIFFs of which Pillow would lose bands or bits."""
+"""Reads, with tifffile, the TIFFs of which Pillow would lose bands or bits, and what their tags say of values."""
 
+import contextlib
 import importlib.util
 import io
 import math
-from typing import Any
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -14,74 +17,162 @@ from ginfeed.registry.core.errors import DataError
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF
 
 _INSTALL = "Run `pip install 'ginfeed[tiff]'`."
+_SEVERAL_PAGES = "the TIFF has several pages, and only grey ones of one size can be bands. Save one page a file."
 _Tag = ExifTags.Base
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6  # PhotometricInterpretation
 _PREMULTIPLIED, _ALPHA = 1, 2  # ExtraSamples
 _UNSIGNED = 1  # SampleFormat
 _NO_PAGE = 0b101  # in NewSubfileType: an overview or a transparency mask
+_PLANAR, _UNCOMPRESSED = 2, 1  # PlanarConfiguration and Compression
+GDAL_NODATA = 42113
+_OVERVIEW = 1.5  # a page whose sides are this many times shorter than the first's is one, even if it is not marked
+
+
+class Conventions(NamedTuple):
+    """What a TIFF's tags say about its values."""
+
+    is_inverted: bool = False  # whether zero is white
+    missing: float | None = None  # the value of a pixel that has no data
+
+
+def conventions(data: bytes) -> Conventions:
+    """Those of any file. Other formats have the defaults."""
+    if not data.startswith(STARTS):
+        return Conventions()
+    wanted = _Tag.PhotometricInterpretation, GDAL_NODATA
+    try:
+        with pillow_files.opened(data) as image:
+            photometric, missing = (getattr(image, "tag_v2", {}).get(tag) for tag in wanted)
+    except DataError:
+        with _opened(data) as file:
+            photometric, missing = (file.pages.first.tags.valueof(tag) for tag in wanted)
+    try:
+        return Conventions(photometric == _WHITE_IS_ZERO, float(str(missing).strip("\0").replace(",", ".")))
+    except ValueError:
+        return Conventions(photometric == _WHITE_IS_ZERO)
 
 
 def suits_pillow(data: bytes, max_bits: int) -> bool:
-    """Whether Pillow gives all bands of a TIFF, and they are unsigned with at most `max_bits` bits."""
+    """Whether Pillow gives all bands of a TIFF, and they are unsigned with at most `max_bits` bits.
+
+    It raises if Pillow would leave pages out.
+    """
     try:
         with pillow_files.opened(data) as image:
             tags, bands = dict(getattr(image, "tag_v2", {})), image.getbands()
-            is_stack = len(bands) == 1 and image.mode not in ("1", "P") and has_more_pages(image, alike=True)
+            may_be_stack, first = len(bands) == 1 and image.mode not in ("1", "P"), (image.size, image.mode)
+            second = _second_page(image)
     except DataError:
         return pillow_files.is_camera_raw(data)  # which `opened` then refuses by name
+    if may_be_stack and second == first:
+        return False
+    if second and any(_OVERVIEW * side > whole for side, whole in zip(second[0], first[0], strict=True)):
+        raise DataError(_SEVERAL_PAGES)
     has_alpha = bool({_PREMULTIPLIED, _ALPHA} & {*tags.get(_Tag.ExtraSamples, ())})
+    bits, samples = max(tags.get(_Tag.BitsPerSample, [1])), tags.get(_Tag.SamplesPerPixel, len(bands))
+    # Of planes, Pillow misreads those of grey with alpha, and those of 16 bits unless libtiff decompresses them.
+    is_raw = tags.get(_Tag.Compression, _UNCOMPRESSED) == _UNCOMPRESSED
+    is_misread = tags.get(_Tag.PlanarConfiguration) == _PLANAR and (samples == 2 or (bits > 8 and is_raw))
     return (
-        not is_stack
-        and tags.get(_Tag.SamplesPerPixel, len(bands)) == len({*bands} - {"A", "X"}) + has_alpha
-        and max(tags.get(_Tag.BitsPerSample, [1])) <= max_bits
+        not is_misread
+        and samples == len({*bands} - {"A", "X"}) + has_alpha
+        and bits <= max_bits
         and {*tags.get(_Tag.SampleFormat, ())} <= {_UNSIGNED}
     )
 
 
-def has_more_pages(tiff: Image.Image, alike: bool = False) -> bool:
-    """Whether a second page follows that is no overview. With `alike`, it must have the first's size and mode."""
-    first = tiff.size, tiff.mode
+def _second_page(tiff: Image.Image) -> tuple[tuple[int, int], str] | None:
+    """The size and mode of the page after the first, unless that is marked as an overview."""
     try:
         tiff.seek(1)
     except Exception:  # there is none, or none that Pillow knows
-        return False
-    is_page = not getattr(tiff, "tag_v2", {}).get(_Tag.NewSubfileType, 0) & _NO_PAGE
-    return is_page and (not alike or (tiff.size, tiff.mode) == first)
+        return None
+    return None if getattr(tiff, "tag_v2", {}).get(_Tag.NewSubfileType, 0) & _NO_PAGE else (tiff.size, tiff.mode)
 
 
-def read(data: bytes) -> tuple[np.ndarray, bool]:
-    """The stored values as [H, W, C], upright, and whether the file marks the last band as alpha.
+def read(data: bytes, axes: npy_files.Axes = None, *, cuts_16_bits: bool = False) -> tuple[np.ndarray, bool]:
+    """The values as [H, W, C], upright, and whether the file marks the last band as alpha.
 
-    Grey pages of one size are bands too, as microscopes write them.
+    Grey pages of one size are bands too, as microscopes write them. In uint8, 255 is white; deeper values are as they
+    are stored. With `cuts_16_bits`, one page of 16-bit grey or RGB gives its high bytes.
     """
+    with _opened(data) as file:
+        values, has_alpha = _read(file, axes)
+        first = file.pages.first
+        colors = values.shape[2] - has_alpha
+        is_picture = values.shape[2] == first.samplesperpixel and colors == (3 if first.photometric == _RGB else 1)
+        if cuts_16_bits and is_picture and values.dtype == np.uint16:
+            values = (values >> (first.bitspersample - 8)).astype(np.uint8)
+        if values.dtype == np.uint8 and first.photometric == _WHITE_IS_ZERO:
+            values = np.dstack([~values[..., :colors], values[..., colors:]])
+        return values, has_alpha
+
+
+def bits_of(data: bytes) -> int:
+    with _opened(data) as file:
+        return int(np.max(file.pages.first.bitspersample))
+
+
+def encode(values: np.ndarray, has_alpha: bool, kept: Conventions) -> bytes:
+    """A TIFF of [H, W, C] with these conventions."""
+    is_inverted, count = kept.is_inverted and values.dtype != np.uint8, values.shape[2]
+    _tifffile().imwrite(
+        file := io.BytesIO(),
+        values if count > 1 else values[..., 0],
+        photometric=_WHITE_IS_ZERO if is_inverted else _RGB if count - has_alpha == 3 else _BLACK_IS_ZERO,
+        planarconfig="contig" if count > 1 else None,
+        extrasamples=[_ALPHA] if has_alpha else None,
+        extratags=[] if kept.missing is None else [(GDAL_NODATA, "s", 0, repr(kept.missing), False)],
+        metadata=None,
+    )
+    return file.getvalue()
+
+
+def _tifffile() -> ModuleType:
     try:
-        import tifffile
+        return importlib.import_module("tifffile")
     except ImportError:
         raise DataError(f"the TIFF is damaged, or has bands or samples that need tifffile. {_INSTALL}") from None
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Any]:
+    tifffile = _tifffile()
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
-            return _read(file)
-    except DataError:
+            yield file
+    except (DataError, MemoryError):
         raise
     except Exception as error:  # its parser and codecs raise all kinds
-        remedy = f" {_INSTALL}" * (importlib.util.find_spec("imagecodecs") is None)
+        remedy = "" if importlib.util.find_spec("imagecodecs") else f" {_INSTALL}"
         raise DataError(f"the TIFF is damaged, truncated, or compressed in an unknown way: {error}.{remedy}") from None
 
 
-def _read(file: Any) -> tuple[np.ndarray, bool]:
+def _has_a_page_a_row(file: Any, shape: tuple[int, int, int], axes: npy_files.Axes) -> bool:
+    """Given [H, W, C] and no options, tifffile writes each row as a page, just as it writes each band of [C, H, W]."""
+    noted = file.shaped_metadata[0] if file.is_shaped else {}
+    if tuple(noted.get("shape", ())) != shape or shape[0] == 1:
+        return False
+    if "axes" in noted:
+        return str(noted["axes"]).upper().startswith("YX")
+    if axes:
+        return axes == "hwc"
+    pages, height, width = shape
+    is_plain_stack = height == width or pages < min(height, width)
+    return not is_plain_stack and npy_files.axes_of(shape) == "hwc"
+
+
+def _read(file: Any, axes: npy_files.Axes) -> tuple[np.ndarray, bool]:
     first = file.pages.first
     is_jpeg = first.photometric == _YCBCR and "JPEG" in first.compression.name  # its codec gives RGB
     if first.dtype.kind not in "biuf" or not (first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) or is_jpeg):
         raise DataError(f"the TIFF holds {first.dtype} as {first.photometric.name}. Save it as real-valued bands.")
     pages = [page for page in file.pages if not page.subfiletype & _NO_PAGE] or [first]
     if len(pages) > 1 and (first.samplesperpixel > 1 or len({(page.shape, page.dtype) for page in pages}) > 1):
-        raise DataError(
-            f"the TIFF has {len(pages)} pages, and only grey ones of one size can be bands. Save one page a file."
-        )
+        raise DataError(_SEVERAL_PAGES)
     planes, depth, height, width, samples = first.shaped
-    # Given [H, W, C] and no options, tifffile writes each row as a page, and notes the shape.
-    noted = tuple(file.shaped_metadata[0]["shape"]) if file.is_shaped else ()
-    is_by_row = noted == (len(pages), height, width) and width < min(len(pages), height)
+    noted = len(pages), height, width
+    is_by_row = _has_a_page_a_row(file, noted, axes)
     npy_files.check_size(*(noted if is_by_row else (height, width, len(pages) * planes * depth * samples)))
     if file.is_imagej and file.imagej_metadata.get("images", 1) > len(pages):
         raise DataError("the TIFF is an ImageJ stack that lists only its first page. Save it with one page a band.")

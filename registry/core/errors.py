@@ -31,8 +31,20 @@ class UnreadBindingError(ConfigError):
         self.key, self.where = key, where
 
 
+class UnfitDataError(ConfigError):
+    """The annotations or a sample show that the config would misread the data. `kind` is the finding of `check`."""
+
+    def __init__(self, message: str, kind: str = "unreadable_split") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
 class DataError(Error):
     """The data is missing, damaged, or not what the config expects."""
+
+
+class MachineError(DataError):
+    """A fault of the machine or its storage, and of no record. It stops a stream whatever `ON_ERROR` is."""
 
 
 def suggest(wrong: str, names: Iterable[str], plural: str) -> str:

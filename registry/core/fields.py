@@ -9,13 +9,16 @@ import tensorflow as tf
 Example: TypeAlias = dict[str, tf.Tensor]
 
 # A `dense` field, such as depth, has values for each pixel: it follows geometry, and is spared colour steps.
+# A `flow` field is a dense one of (dx, dy) in pixels, whose vectors flip, turn and scale with the image.
 # A `per_box` field has one row for each box, and stays aligned with the boxes.
-DeclaredKind = Literal["image", "mask", "dense", "label", "boxes", "keypoints", "per_box", "other"]
+DeclaredKind = Literal["image", "mask", "dense", "flow", "label", "boxes", "keypoints", "per_box", "other"]
 # While steps work on instance masks, they are int32 [H, W, words], with a bit for each box.
 Kind = DeclaredKind | Literal["mask_bits", "corners"]
-PER_PIXEL: tuple[Kind, ...] = ("image", "mask", "dense", "mask_bits")  # these are [H, W, C]
+DENSE: tuple[Kind, ...] = ("dense", "flow")
+PER_PIXEL: tuple[Kind, ...] = ("image", "mask", *DENSE, "mask_bits")  # these are [H, W, C]
 SPATIAL: tuple[Kind, ...] = (*PER_PIXEL, "boxes", "keypoints", "per_box", "corners")  # what `ctx.warp` may change
 INSTANCE_MASKS = "boxes_mask"
+CROWDS = "boxes_crowd"  # marks a box that is a region to ignore, and no target
 CORNERS = "image_corners"  # float32 [4, 4]: each corner's x and y in the original image, and then in the current one
 HAS_LABEL = "has_label"  # in a mixture of which some sources have no labels
 

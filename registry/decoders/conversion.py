@@ -8,6 +8,7 @@ import tensorflow as tf
 from ginfeed.registry.codecs import band_files
 from ginfeed.registry.codecs.band_files import Bands
 from ginfeed.registry.codecs.image_files import Dct
+from ginfeed.registry.codecs.npy_files import Axes
 from ginfeed.registry.core.tensor_types import BoolLike, IntLike
 from ginfeed.registry.kernels import bands as kernels
 
@@ -21,19 +22,26 @@ class Conversion(NamedTuple):
     value_range: tuple[float, float] | None = None
     background: int | tuple[int, int, int] | None = None
     has_alpha: bool = False
+    axes: Axes = None
 
     @property
     def keeps_alpha(self) -> bool:
         """Whether alpha is a band like any other."""
         return self.channels == "keep" and self.background is None
 
-    def file_options(self, dct: Dct, apply_exif: bool) -> band_files.Options:
+    @property
+    def drops_alpha_unasked(self) -> bool:
+        return self.channels != "keep" and self.background is None and not self.has_alpha
+
+    def file_options(self, dct: Dct, apply_exif: bool, allows_dim: bool = True) -> band_files.Options:
         return band_files.Options(
             dct=dct,
             apply_exif=apply_exif,
             as_uint8=self.value_range is None,
             cuts_16_bits=self.value_range is None and self.channels == 3,
-            with_transparency=self.background is not None,
+            with_transparency=not self.keeps_alpha,
+            allows_dim=allows_dim,
+            axes=self.axes,
         )
 
     def count_colors(self, count: IntLike, is_marked: BoolLike) -> IntLike:
@@ -43,13 +51,15 @@ class Conversion(NamedTuple):
         is_alpha = is_marked | (self.has_alpha & ((count == 2) | (count == 4)))
         return count - (tf.cast(is_alpha, tf.int32) if tf.is_tensor(is_alpha) else int(is_alpha))
 
-    def apply(self, bands: Bands, colors: IntLike) -> tf.Tensor:
-        """The image. `colors` is from `count_colors`, and must be 1 or 3 or, to keep the channels, static."""
+    def apply(self, bands: Bands, colors: IntLike, missing: float | None = None) -> tf.Tensor:
+        """The image, in which `missing` values and those that the file marks are black.
+
+        `colors` is from `count_colors`, and must be 1 or 3 or, to keep the channels, static.
+        """
         count = bands.values.shape[2] or tf.shape(bands.values)[2]
         image = _branch(colors == count, lambda: bands.values, lambda: bands.values[..., :colors])
         if self.value_range is not None:
-            low, high = self.value_range
-            image = (tf.cast(image, tf.float32) - low) * (255 / (high - low))
+            image = _scaled(tf.cast(image, tf.float32), self.value_range, bands, missing)
         is_rgb = self.channels == 3 or (self.channels == 1 and isinstance(self.background, tuple))
         if is_rgb:
             image = _branch(colors == 1, lambda x=image: tf.tile(x, [1, 1, 3]), lambda x=image: x)
@@ -63,6 +73,23 @@ class Conversion(NamedTuple):
         if self.channels == 1:
             image = _branch(is_rgb or colors == 3, lambda x=image: kernels.luma(x), lambda x=image: x)
         return tf.ensure_shape(image, [None, None, colors if self.channels == "keep" else self.channels])
+
+
+def _scaled(values: tf.Tensor, value_range: tuple[float, float], bands: Bands, missing: float | None) -> tf.Tensor:
+    """The values on the scale of 0 to 255."""
+    low, high = value_range
+    image = (values - low) * (255 / (high - low))
+
+    def inverted() -> tf.Tensor:
+        count = tf.shape(image)[2]
+        is_alpha = (tf.range(count) == tf.shape(bands.values)[2] - 1) & bands.has_alpha
+        return tf.where(is_alpha, image, 255 - image)
+
+    # A range that runs downwards says already that zero is white.
+    upright = _branch(bands.is_inverted, inverted, lambda: image) if low < high else image
+    if missing is not None:
+        return tf.where(tf.math.is_finite(values) & (values != missing), upright, 0.0)
+    return _branch(bands.marks_missing, lambda: tf.where(tf.math.is_finite(values), upright, 0.0), lambda: upright)
 
 
 def _branch(condition: BoolLike, then: Callable[..., tf.Tensor], otherwise: Callable[..., tf.Tensor]) -> tf.Tensor:

@@ -2,27 +2,31 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Literal, Protocol, runtime_checkable
+from typing import Annotated, Literal, Protocol, cast, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.codecs import band_files, exif, image_files, pillow_files, python_files
+from ginfeed.registry.codecs import band_files, image_files, losses, pillow_files, python_files
 from ginfeed.registry.codecs.band_files import Bands
 from ginfeed.registry.codecs.byte_strings import part
+from ginfeed.registry.codecs.npy_files import Axes
 from ginfeed.registry.core.catalog import decoder
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.fields import DENSE, Example
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Level
 from ginfeed.registry.core.tensor_types import BoolLike
-from ginfeed.registry.decoders import probing
+from ginfeed.registry.decoders import dense, probing
 from ginfeed.registry.decoders.conversion import Channels, Conversion
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.lazy_image import LazyImage
+from ginfeed.registry.kernels.resample import ImageSize
 from ginfeed.registry.steps.context import Context, state_of
+from ginfeed.registry.steps.samples import Samples
 
 _Value = Annotated[float, Between(-1e30, 1e30), DECIDES_A_SHAPE]
 _Level = Annotated[Level, DECIDES_A_SHAPE]
+_FEW_BANDS = 16
 _NEEDS_RANGE = (
     "its values are not uint8, and only you know which are black and white. Bind decode.image.value_range = "
     "(0, 65535), or the range that your data can have."
@@ -54,6 +58,7 @@ def image(
     value_range: tuple[_Value, _Value] | None = None,
     background: _Level | tuple[_Level, _Level, _Level] | None = None,
     has_alpha: bool = False,
+    axes: Axes = None,
 ) -> Example:
     """Decodes image files of any supported format, by default like Pillow's `Image.open(file).convert('RGB')`.
 
@@ -67,49 +72,71 @@ def image(
         channels: 3 gives RGB and 1 grey, from either, and both drop alpha. 'keep' gives all bands, alpha too. Their
             number is learnt from the data, and a file with another is a bad record.
         value_range: The stored values of black and white, such as (0, 4095). They become 0 and 255, in float32, and
-            nothing is rounded or clipped. None gives uint8.
+            nothing is rounded or clipped. Missing values become 0. None gives uint8.
         background: A level from 0 to 255, or one each for red, green and blue, to lay transparent images on, like
             Pillow's `Image.alpha_composite`.
         has_alpha: True says that the last of two or four bands is alpha, where the data does not, as in an array.
+        axes: 'hwc' or 'chw': whether the bands of .npy files come last or first, and those of TIFFs that tifffile wrote
+            from such arrays. By default their shapes tell, and if they do not, it is an error.
     """
     if value_range is not None and value_range[0] == value_range[1]:
         raise ConfigError(f"value_range = {value_range} must be two different values, those of black and of white.")
-    conversion = Conversion(channels=channels, value_range=value_range, background=background, has_alpha=has_alpha)
+    conversion = Conversion(channels, value_range, background, has_alpha, axes)
     state, apply_exif = state_of(ctx), exif == "apply"
     state.is_deep |= value_range is not None
-    decoded = dict(example)
+    state.applies_exif = apply_exif
+    decoded, samples = dict(example), state.samples
     for name in ctx.fields(example, "image"):
-        value = example[name]
-        is_file = isinstance(value, ImageHandle) or value.dtype == tf.string
-        if is_file or value_range is not None:
-            check = functools.partial(probing.check_first, state.samples, name, conversion)
-            state.samples.once((name, conversion), check)
-        if not is_file:
-            decoded[name] = _from_pixels(value, name, ctx, conversion)
-        elif conversion == Conversion():
-            decoded[name] = _opened(value, dct, apply_exif)
-        else:
-            decoded[name] = _from_file(value, name, ctx, conversion, conversion.file_options(dct, apply_exif))
+        decoded[name] = _decoded(example[name], name, ctx, conversion, dct)
+    for name in ctx.fields(example, *DENSE):
+        decoded[name] = dense.decode(example[name], name, ctx, band_files.Options(dct, apply_exif, axes=axes))
+    if "image" in ctx.fields(example, "image"):
+        state.all_sizes = functools.partial(_all_sizes, ctx.size(decoded), samples, apply_exif, conversion)
 
     file = example.get("image")
     while isinstance(file, ImageHandle):  # a raw record's may hold the disk cache's
         file = file.data
-    may_be_turned = apply_exif and file is not None and file.dtype == tf.string
-    orientation = functools.cache(lambda: image_files.orientation(file))
-    for name in ctx.fields(example, "dense"):
-        if example[name].dtype == tf.string:
-            decoded[name] = _dense_from_file(example[name], name, ctx, band_files.Options(dct, apply_exif))
-        if may_be_turned and decoded[name].shape.rank in (2, 3):
-            decoded[name] = _turned_with_image(decoded[name], example[name], orientation(), ctx.size(decoded))
-    if annotations.AS_STORED in example and may_be_turned:
-        decoded[annotations.ORIENTATION] = tf.where(example[annotations.AS_STORED], orientation(), 1)
+    if apply_exif and file is not None and file.dtype == tf.string:
+        if followers := ctx.fields(example, "mask", *DENSE):
+            samples.once("turned", functools.partial(probing.check_turned, samples, followers, conversion))
+        if annotations.AS_STORED in example:
+            decoded[annotations.ORIENTATION] = tf.where(
+                example[annotations.AS_STORED], image_files.orientation(file), 1
+            )
     return decoded
 
 
-def _opened(file: tf.Tensor | ImageHandle, dct: image_files.Dct, apply_exif: bool) -> LazyImage:
+def _decoded(
+    value: tf.Tensor | ImageHandle, name: str, ctx: Context, conversion: Conversion, dct: image_files.Dct
+) -> tf.Tensor | LazyImage:
+    state, allows_dim = state_of(ctx), False
+    is_file = isinstance(value, ImageHandle) or value.dtype == tf.string
+    has_missing_value = name in state.missing_values
+    if has_missing_value and conversion.value_range is None:
+        raise ConfigError(f"'{name}' has a missing value, so it needs decode.image.value_range, such as (0, 255).")
+    if is_file or conversion.value_range is not None:
+        check = functools.partial(probing.check_images, state.samples, name, conversion, has_missing_value)
+        allows_dim = state.samples.once((name, conversion), check)
+    options = conversion.file_options(dct, state.applies_exif, allows_dim)
+    if is_file and conversion == Conversion():
+        return _opened(value, options)
+    image = _from_file(value, name, ctx, conversion, options) if is_file else _from_pixels(value, name, ctx, conversion)
+    if conversion.value_range is not None and (is_file or cast(tf.Tensor, value).dtype.is_floating):
+        probing.require_finite(image, name, ctx)
+    return image
+
+
+def _all_sizes(size: ImageSize, samples: Samples, apply_exif: bool, conversion: Conversion) -> np.ndarray:
+    if all(isinstance(side, int) for side in size):
+        return np.array([size])
+    return samples.once("sizes", functools.partial(probing.all_sizes, samples, "image", apply_exif, conversion))
+
+
+def _opened(file: tf.Tensor | ImageHandle, options: band_files.Options) -> LazyImage:
     if isinstance(file, ImageHandle):
-        return file.open(functools.partial(_opened, dct=dct, apply_exif=apply_exif))
-    return _lazy(image_files.open_image(file, dct=dct, apply_exif=apply_exif), dct)
+        return file.open(functools.partial(_opened, options=options))
+    opened = image_files.open_image(file, dct=options.dct, apply_exif=options.apply_exif, allows_dim=options.allows_dim)
+    return _lazy(opened, options.dct)
 
 
 def _lazy(opened: image_files.Opened, dct: image_files.Dct) -> LazyImage:
@@ -124,7 +151,15 @@ def _from_pixels(pixels: tf.Tensor, name: str, ctx: Context, conversion: Convers
     samples, count = state_of(ctx).samples, pixels.shape[2]
 
     def sampled() -> list[np.ndarray]:
-        return [np.atleast_3d(x) for x in samples.of(name, probing.SAMPLED).values() if not isinstance(x, bytes)]
+        return [np.atleast_3d(x) for _, x in samples.of(name) if not isinstance(x, bytes)]
+
+    if count > _FEW_BANDS and conversion.axes != "hwc":
+        shapes = samples.once((name, "shapes"), lambda: [each.shape for each in sampled()])
+        if shapes and all(height != width == count for height, width, _ in shapes):
+            raise ConfigError(
+                f"'{name}' is {shapes[0]}, which looks as if its bands came first. Move them last, with np.moveaxis, "
+                f"or if it has {count} bands, bind decode.image.axes = 'hwc'."
+            )
 
     if pixels.dtype != tf.uint8 and conversion.value_range is None:
         raise probing.range_error(name, sampled() or [np.zeros(1, pixels.dtype.as_numpy_dtype)])
@@ -136,13 +171,13 @@ def _from_pixels(pixels: tf.Tensor, name: str, ctx: Context, conversion: Convers
         ctx.require(tf.cast(pixels[..., -1], tf.float32) == float(white), advice)
         colors -= 1
     _check_background(conversion, colors, count)
-    return conversion.apply(Bands(pixels, False, white), colors)
+    return conversion.apply(Bands(pixels, False, white), colors, state_of(ctx).missing_values.get(name))
 
 
 def _from_file(
     file: tf.Tensor, name: str, ctx: Context, conversion: Conversion, options: band_files.Options
 ) -> tf.Tensor | LazyImage:
-    kept = None
+    kept, missing = None, state_of(ctx).missing_values.get(name)
     if conversion.channels == "keep":
         kept = _form_of(name, ctx, conversion, needs_range=options.as_uint8).bands
         _check_background(conversion, kept, None)
@@ -156,14 +191,16 @@ def _from_file(
         if kept is not None:
             message = f"its {name} has {{}} bands, and others have {kept}. Give all the same"
             message += ", or bind decode.image.channels = 3." if kept <= 4 else "."
-            return conversion.apply(_checked(bands, colors == kept, message, colors), kept)
+            return conversion.apply(_checked(bands, colors == kept, message, colors), kept, missing)
 
         def is_opaque() -> tf.Tensor:
             return tf.reduce_all(tf.cast(bands.values[..., -1], tf.float32) == bands.white)
 
         colors -= tf.cast(tf.cond((colors == 2) | (colors == 4), is_opaque, lambda: False), tf.int32)
-        advice = python_files.bands_advice("{}")
-        return conversion.apply(_checked(bands, (colors == 1) | (colors == 3), advice, colors), colors)
+        bands = _checked(bands, (colors == 1) | (colors == 3), python_files.bands_advice("{}"), colors)
+        if conversion.drops_alpha_unasked:
+            bands = _checked(bands, _keeps_picture(bands), losses.ALPHA_ERROR)
+        return conversion.apply(bands, colors, missing)
 
     if conversion.channels != 3 or not options.as_uint8:
         return converted()
@@ -175,6 +212,13 @@ def _from_file(
     return _lazy(opened, options.dct)
 
 
+def _keeps_picture(bands: Bands) -> tf.Tensor:
+    def without_alpha() -> tf.Tensor:
+        return losses.keeps_picture(bands.values[..., :-1], lambda: bands.values, bands.white)
+
+    return tf.cond(bands.has_alpha, without_alpha, lambda: True)
+
+
 def _check_background(conversion: Conversion, colors: int, count: int | None) -> None:
     """`count` is the number of all bands, if that is static."""
     if conversion.channels != "keep" or conversion.background is None:
@@ -183,32 +227,6 @@ def _check_background(conversion: Conversion, colors: int, count: int | None) ->
         raise ConfigError(f"none of the {count} bands is known as alpha. Bind decode.image.has_alpha = True.")
     if isinstance(conversion.background, tuple) and colors != 3:
         raise ConfigError("its background is RGB, and the images are not. Bind decode.image.background = 255.")
-
-
-def _dense_from_file(file: tf.Tensor, name: str, ctx: Context, options: band_files.Options) -> tf.Tensor:
-    form = _form_of(name, ctx, Conversion(channels="keep"), needs_range=False)
-    bands = band_files.decode(file, options._replace(as_uint8=form.is_uint8))
-    if form.is_uint8:
-        bands = _checked(bands, bands.white == 255, f"its {name} is not uint8, as others are. Save all alike.")
-    count = tf.shape(bands.values)[2]
-    message = f"its {name} has {{}} bands, and others have {form.bands}. Save all alike."
-    return tf.ensure_shape(_checked(bands, count == form.bands, message, count).values, [None, None, form.bands])
-
-
-def _turned_with_image(
-    values: tf.Tensor, stored: tf.Tensor, orientation: tf.Tensor, size: tuple[int | tf.Tensor, int | tf.Tensor]
-) -> tf.Tensor:
-    """Turns a dense field by its image's orientation, unless it has its own, or its size shows that it is upright."""
-    values = values[..., None] if values.shape.rank == 2 else values
-
-    def turned_if_needed() -> tf.Tensor:
-        turned = exif.upright(values, orientation)
-        is_needed = tf.reduce_all(tf.shape(turned)[:2] == tf.stack(size))
-        if stored.dtype == tf.string:
-            is_needed &= image_files.orientation(stored) == 1
-        return tf.cond(is_needed, lambda: turned, lambda: values)
-
-    return tf.ensure_shape(tf.cond(orientation > 1, turned_if_needed, lambda: values), [None, None, values.shape[2]])
 
 
 def _form_of(name: str, ctx: Context, conversion: Conversion, needs_range: bool) -> probing.Form:

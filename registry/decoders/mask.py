@@ -1,16 +1,19 @@
 """The decoder of segmentation masks."""
 
+import functools
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
+import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.codecs import mask_files
+from ginfeed.registry.codecs import mask_files, pillow_masks
 from ginfeed.registry.core.catalog import decoder
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.core.fields import Example
-from ginfeed.registry.core.parameters import Between, Count, Level
-from ginfeed.registry.steps.context import Context
+from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Count, Level, Positive
+from ginfeed.registry.decoders import mask_checks
+from ginfeed.registry.steps.context import Context, state_of
 
 _Id = Annotated[int, Between(-(2**31), 2**31 - 1)]
 
@@ -25,11 +28,13 @@ def mask(
     remap: Mapping[_Id, _Id] | None = None,
     remap_default: _Id | None = None,
     divisor: Count = 1,
+    threshold: Annotated[Positive, DECIDES_A_SHAPE] | None = None,
 ) -> Example:
     """Decodes segmentation masks to int32 ids, [H, W, 1], like Pillow's `Image.open` with no conversion.
 
     It takes a greyscale or palette PNG, TIFF, GIF or BMP, raw int32, or integer pixels. An RGB mask needs `encoding` or
-    `colors`. Put it after the image's decoder, since a mask must have its image's size.
+    `colors`, and one in black and white `threshold`. Put it after the image's decoder, since a mask is for the
+    image as that leaves it.
 
     Args:
         encoding: How an RGB mask holds its ids: 'red' is the red channel, and 'coco_panoptic' is R + 256 G + 65536 B.
@@ -39,9 +44,11 @@ def mask(
             id is a bad record.
         divisor: For panoptic masks, whose ids are `class * divisor + instance`. It changes no id, and serves only to
             check the classes against NUM_CLASSES.
+        threshold: For masks that are pictures in black and white: the id is 1 from this level up, such as 128, and
+            else 0. They may then be in any image format, JPEG too. A colour's level is its highest of R, G and B.
     """
-    if encoding and colors:
-        raise ConfigError("it has both an encoding and colors. Bind one of them.")
+    if sum(map(bool, (encoding, colors, threshold))) > 1:
+        raise ConfigError("it has more than one of encoding, colors and threshold. Bind one of them.")
     if remap_default is not None and not remap:
         raise ConfigError("it has a remap_default and no remap. Bind remap, with the ids to keep, as in {7: 0, 8: 1}.")
     if not (names := ctx.fields(example, "mask")) and ctx.training:
@@ -49,17 +56,21 @@ def mask(
             "Training needs masks, and this split has none. In a folder, put them in SPLIT/masks beside "
             "SPLIT/images; for records, bind the source's `features`, as in {'mask': 'KEY'}."
         )
-    decoded = dict(example)
+    decoded, state = dict(example), state_of(ctx)
     for name in names:
-        pixels, is_rgb = example[name], bool(encoding or colors)
-        if pixels.dtype == tf.string:
-            pixels = mask_files.decode(pixels, ctx.size(example), is_rgb)
-        if is_rgb:
-            if pixels.shape.as_list()[2:] not in ([3], [4]):
+        if threshold:
+            state.samples.once(name, functools.partial(mask_checks.check_threshold, state.samples, name, threshold))
+            ids = _thresholded(example[name], threshold, example, ctx)
+        else:
+            pixels, is_rgb = example[name], bool(encoding or colors)
+            if pixels.dtype == tf.string:
+                pixels = mask_files.decode(pixels, ctx.size(example), is_rgb, state.applies_exif)
+            if is_rgb and pixels.shape.as_list()[2:] not in ([3], [4]):
                 raise ConfigError(f"'{name}' is {pixels.shape}, not RGB. Remove its encoding or colors.")
-            red, green, blue = tf.unstack(tf.cast(pixels[..., :3], tf.int32), axis=-1)
-            pixels = red if encoding == "red" else red + 256 * green + 65536 * blue
-        ids = mask_files.as_ids(pixels)
+            are_ids = colors or remap or _check_sample(name, encoding, divisor, ctx)
+            ids = mask_files.as_ids(_numbered(pixels, encoding) if is_rgb else pixels)
+            if not are_ids:
+                _require_more_than_white(ids, name, ctx)
         if colors:
             by_color = {r + 256 * g + 65536 * b: number for (r, g, b), number in colors.items()}
             ids, is_known, unknown_id = _look_up(ids, by_color)
@@ -80,6 +91,43 @@ def mask(
             _require_classes(ids, name, ctx, divisor)
         decoded[name] = ids
     return decoded
+
+
+def _thresholded(stored: tf.Tensor, threshold: float, example: Example, ctx: Context) -> tf.Tensor:
+    if stored.dtype == tf.string:
+        levels = mask_files.decode_levels(stored, ctx.size(example), state_of(ctx).applies_exif)
+    else:
+        levels = tf.ensure_shape(mask_files.levels_of(stored), [*stored.shape[:2], 1])
+    return tf.cast(levels >= threshold, tf.int32)
+
+
+def _numbered(rgb: tf.Tensor, encoding: str | None) -> tf.Tensor:
+    """One number for each colour."""
+    red, green, blue = tf.unstack(tf.cast(rgb[..., :3], tf.int32), axis=-1)
+    return red if encoding == "red" else red + 256 * green + 65536 * blue
+
+
+def _check_sample(name: str, encoding: str | None, divisor: int, ctx: Context) -> bool:
+    """Raises if the values of sampled masks are no ids. Gives whether they showed that they are."""
+
+    def to_ids(values: np.ndarray) -> np.ndarray:
+        if values.ndim == 3 and not encoding:
+            raise ConfigError(pillow_masks.RGB_ERROR)
+        return _numbered(tf.constant(values), encoding).numpy() if values.ndim == 3 else values
+
+    samples = state_of(ctx).samples
+    classes = mask_checks.Classes(ctx.num_classes if ctx.knows_classes else None, ctx.ignore_label, divisor)
+    return samples.once(name, lambda: classes.has_white | mask_checks.check_ids(samples, name, classes, to_ids))
+
+
+def _require_more_than_white(ids: tf.Tensor, name: str, ctx: Context) -> None:
+    """The sampled masks were all blank, so it is still open whether 255 is their foreground."""
+    is_white = ids == mask_checks.WHITE
+    ctx.require(
+        ~(tf.reduce_any(is_white) & tf.reduce_any(ids == 0) & tf.reduce_all(is_white | (ids == 0))),
+        f"its {name} holds only 0 and 255, and no other mask that was looked at has a class. To make white the class "
+        "1, bind decode.mask.threshold = 128. If it is to be ignored, list the ids in decode.mask.remap.",
+    )
 
 
 def _look_up(ids: tf.Tensor, table: Mapping[int, int]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -1,18 +1,33 @@
-"""What `decode.image` learns at load from a few examples: the number of bands, and what decoding would lose."""
+"""What `decode.image` learns from a sample before the first batch: the files' form, and whether they can be read."""
 
 import collections
-import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
-from ginfeed.registry.codecs import band_files, image_files, pillow_files, python_files, raw_pixels, tiff_files
-from ginfeed.registry.core import notices
-from ginfeed.registry.core.errors import ConfigError, DataError
+from ginfeed.registry.codecs import (
+    band_files,
+    image_files,
+    losses,
+    npy_files,
+    pillow_files,
+    python_files,
+    raw_pixels,
+    tiff_files,
+)
+from ginfeed.registry.core import faults, notices
+from ginfeed.registry.core.errors import DataError, UnfitDataError
 from ginfeed.registry.decoders.conversion import Conversion
+from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.samples import Samples
 
-SAMPLED = 8
+_MOST_VALUES = 2**25  # that are decoded of a sample, once two of its files have been
+_SHOWN_BY_MOST = 0.5  # `losses.shown_share`, for the greater part of a sample; one file needs less
+_USUAL_MARKS = (-9999, -99999, -32768)  # for no data, as is float32's lowest value
+_HUGE = 1e30
+_ALIKE = 256  # images of one size, after which the rest are taken to have it
 
 
 class Form(NamedTuple):
@@ -20,95 +35,221 @@ class Form(NamedTuple):
 
     bands: int  # without alpha, if that is taken out
     is_uint8: bool
+    missing: float | None  # the value for no data that they state
+
+
+class _Decoded(NamedTuple):
+    where: str
+    values: np.ndarray  # [H, W, C]
+    has_alpha: bool = False
+    file: bytes = b""
 
 
 def form_of(samples: Samples, field: str, conversion: Conversion, *, needs_range: bool) -> Form:
-    """The form of a field's files. With `needs_range`, it is a `ConfigError` if most are not uint8."""
-    options = band_files.Options(with_transparency=conversion.background is not None)
-    counts, deep, errors = list[int](), list[np.ndarray](), list[str]()
-    for where, file in samples.of(field, SAMPLED).items():
+    """The form of a field's files. With `needs_range`, it is an `UnfitDataError` if most are not uint8."""
+    options = band_files.Options(with_transparency=conversion.background is not None, axes=conversion.axes)
+    counts, deep, marks, errors = list[int](), list[np.ndarray](), list[float](), list[DataError]()
+    for where, file in samples.of(field):
         try:
             values, is_marked = band_files.read(bytes(file), options)
         except DataError as error:
-            errors.append(f" The first is {where}: {error}")
+            errors.append(type(error)(f"{where}: {faults.cause_of(error)}"))
             continue
         counts.append(int(conversion.count_colors(values.shape[2], is_marked)))
         deep += [_extremes(values)] if values.dtype != np.uint8 else []
+        missing = tiff_files.conventions(bytes(file)).missing
+        marks += [] if missing is None else [missing]
+    _refuse_unclear_axes(errors, len(counts))
     if not counts:
-        cause = "".join(errors[:1])
+        cause = f" The first is {errors[0]}" if errors else ""
         raise DataError(f"None of the files tried for '{field}' can be read, so its bands are unknown.{cause}")
     if needs_range and 2 * len(deep) > len(counts):
         raise range_error(field, deep)
-    return Form(bands=collections.Counter(counts).most_common(1)[0][0], is_uint8=not deep)
+    with np.errstate(over="ignore"):
+        mark = float(np.float32(marks[0])) if marks else None
+    return Form(bands=collections.Counter(counts).most_common(1)[0][0], is_uint8=not (deep or marks), missing=mark)
 
 
-def range_error(field: str, arrays: list[np.ndarray]) -> ConfigError:
-    return ConfigError(f"it cannot scale '{field}': {python_files.range_advice(*arrays)}")
+def range_error(field: str, arrays: list[np.ndarray]) -> UnfitDataError:
+    return UnfitDataError(f"it cannot scale '{field}': {python_files.range_advice(*arrays)}")
 
 
-def check_first(samples: Samples, field: str, conversion: Conversion) -> None:
-    """Tells the user what the first example loses. If it and most others cannot be converted, it is a `ConfigError`."""
-    for where, stored in samples.of(field, 1).items():
-        if not isinstance(stored, bytes):
-            _report_values(where, np.atleast_3d(stored), conversion)
-        elif stored.startswith((image_files.JPEG_START, raw_pixels.START)) or not (read := _read(stored, conversion)):
-            continue
-        elif not _problem([read], conversion):
-            _report_values(where, read[0], conversion)
-            _report_file(where, stored, *read, conversion)
-        else:
-            files = [_read(bytes(file), conversion) for file in samples.of(field, SAMPLED).values()]
-            if 2 * len(unfit := [x for x in files if x and _problem([x], conversion)]) > len(files):
-                raise ConfigError(f"it cannot convert {where}: {_problem(unfit, conversion)}")
+def check_images(samples: Samples, field: str, conversion: Conversion, has_missing_value: bool) -> bool:
+    """Raises an `UnfitDataError` if most sampled images of a source would be misread.
+
+    Gives whether one is 16-bit and uses all its bits. A dim one among such images is just dark.
+    """
+    options = conversion.file_options("accurate", apply_exif=False)._replace(with_transparency=True)
+    has_full_range = False
+    for part in samples.parts:
+        images, count = _decoded(part, field, options)
+        problems = [(image, _problem(image, field, conversion, has_missing_value)) for image in images]
+        unfit = [(image, problem) for image, problem in problems if problem]
+        if 2 * len(unfit) > count:
+            image, problem = unfit[0]
+            if image.values.dtype != np.uint8 and conversion.value_range is None:  # the advice covers all of them
+                wider = python_files.range_advice(*(_extremes(each.values) for each, _ in unfit))
+                problem = problem.replace(python_files.range_advice(_extremes(image.values)), wider)
+            raise UnfitDataError(f"it cannot convert {image.where}: {problem}")
+        if options.cuts_16_bits:
+            has_full_range |= _check_depth([x for x in images if python_files.is_16_bit(x.file)], count)
+        if images and conversion.value_range:
+            _tell_of_overshoot(images[0], conversion.value_range)
+    return has_full_range
 
 
-def _read(file: bytes, conversion: Conversion) -> tuple[np.ndarray, bool] | None:
-    """None is a bad record, which is reported when its turn comes."""
-    with contextlib.suppress(DataError):
-        return band_files.read(file, conversion.file_options("accurate", apply_exif=False))
+def check_dense(samples: Samples, field: str, conversion: Conversion) -> None:
+    """Raises an `UnfitDataError` if most sampled values of a field with no missing value have gaps."""
+    for part in samples.parts:
+        fields, count = _decoded(part, field, band_files.Options(axes=conversion.axes))
+        problems = [(each.where, problem) for each in fields if (problem := _gap_problem(each, field, None))]
+        if 2 * len(problems) > count:
+            raise UnfitDataError(f"it cannot read {problems[0][0]}: {problems[0][1]}", "not_finite")
+
+
+def check_turned(samples: Samples, fields: Sequence[str], conversion: Conversion) -> None:
+    """Raises an `UnfitDataError` if the size of a mask or dense field shows that it is for the image as stored."""
+    for part in samples.parts:
+        for where, example in part.examples():
+            image = example.get("image")
+            if not isinstance(image, bytes) or pillow_files.orientation(image) < 5:
+                continue
+            size = _size_of(image, True, conversion)
+            for field in (field for field in fields if field in example):
+                if size and size[0] != size[1] and _size_of(example[field], True, conversion) == size[::-1]:
+                    raise UnfitDataError(
+                        f"{where}: EXIF turns its image, and its {field} is not turned. If the annotations are for "
+                        "the images as they are stored, bind decode.image.exif = 'ignore'."
+                    )
+
+
+def all_sizes(samples: Samples, field: str, apply_exif: bool, conversion: Conversion) -> np.ndarray:
+    """[N, 2]: the distinct heights and widths of a split's images, from their headers."""
+    found: set[tuple[int, int]] = set()
+    for part in samples.parts:
+        own: set[tuple[int, int]] = set()
+        for number, (_, stored) in enumerate(part.of(field, None)):
+            own.update(filter(None, [_size_of(stored, apply_exif, conversion)]))
+            if number >= _ALIKE and len(own) == 1:
+                break
+        found |= own
+    return np.array(sorted(found), int).reshape(-1, 2)
+
+
+def _size_of(stored: bytes | np.ndarray, apply_exif: bool, conversion: Conversion) -> tuple[int, int] | None:
+    """None is a bad record."""
+    if not isinstance(stored, bytes):
+        return stored.shape[0], stored.shape[1]
+    with faults.skipping_bad_record():
+        if stored.startswith(raw_pixels.START):
+            return raw_pixels.size_in(stored[: raw_pixels.HEADER_BYTES], len(stored))
+        if not python_files.is_array_file(stored):
+            return pillow_files.size_of(stored, apply_exif)
+        height, width, _ = band_files.read(stored, band_files.Options(axes=conversion.axes))[0].shape
+        return height, width
     return None
 
 
-def _problem(files: list[tuple[np.ndarray, bool]], conversion: Conversion) -> str:
-    """Why the first of these cannot be converted, or ''. The advice covers the values of all."""
-    (values, is_marked), problems = files[0], []
+def _decoded(samples: Samples, field: str, options: band_files.Options) -> tuple[list[_Decoded], int]:
+    """The sampled values that need a closer look than their header, and the number of all that can be read."""
+    decoded, errors, count = list[_Decoded](), list[DataError](), 0
+    for where, stored in samples.of(field):
+        if not isinstance(stored, bytes):
+            decoded.append(_Decoded(where, np.atleast_3d(stored)))
+        elif not image_files.is_plain(stored):
+            try:
+                decoded.append(_Decoded(where, *band_files.read(stored, options), stored))
+            except DataError as error:  # a bad record is reported when its turn comes
+                errors.append(type(error)(f"{where}: {faults.cause_of(error)}"))
+                continue
+        count += 1
+        if count > 1 and sum(each.values.size for each in decoded) > _MOST_VALUES:
+            break
+    _refuse_unclear_axes(errors, count)
+    return decoded, count
+
+
+def _refuse_unclear_axes(errors: Sequence[DataError], readable: int) -> None:
+    unclear = [error for error in errors if isinstance(error, npy_files.UnclearAxesError)]
+    if len(unclear) > readable:
+        raise UnfitDataError(f"it cannot read {unclear[0]}")
+
+
+def _problem(image: _Decoded, field: str, conversion: Conversion, has_missing_value: bool) -> str:
+    """Why an image cannot be converted, or ''."""
+    values, problems = image.values, []
     if values.dtype != np.uint8 and conversion.value_range is None:
-        problems.append(python_files.range_advice(*(_extremes(each) for each, _ in files)))
-    colors = conversion.count_colors(values.shape[2], is_marked or python_files.is_opaque(values))
+        problems.append(python_files.range_advice(_extremes(values)))
+    colors = conversion.count_colors(values.shape[2], image.has_alpha or python_files.is_opaque(values))
     if colors not in (1, 3) and conversion.channels != "keep":
         problems.append(python_files.bands_advice(colors))
-    return " Also, ".join(problems)
+    if image.has_alpha and conversion.drops_alpha_unasked:
+        problems.append(_alpha_problem(image))
+    if conversion.value_range and not has_missing_value:
+        problems.append(_gap_problem(image, field, conversion.value_range))
+    return " Also, ".join(filter(None, problems))
 
 
-def _report_file(where: str, file: bytes, values: np.ndarray, is_marked: bool, conversion: Conversion) -> None:
-    if values.dtype == np.uint8 and pillow_files.is_16_bit(file):
-        remedy = "To keep all, bind decode.image.value_range = (0, 65535), or the range that your data can have."
-        notices.warn("cut_to_8_bits", where, "it has over 8 bits a sample, of which the high 8 are read.", remedy)
-    is_tiff = file.startswith(tiff_files.STARTS)
-    is_unasked = conversion.channels != "keep" and conversion.background is None and not conversion.has_alpha
-    if is_marked and is_unasked and not python_files.is_opaque(values):
-        text = "its last band is marked as alpha, and is dropped."
-        remedy = f"To keep it, bind {python_files.KEEP_BANDS}. If it is alpha, bind decode.image.background = 255"
-        if is_tiff:  # GDAL and tifffile mark any fourth band so, unless they are told not to
-            notices.warn("dropped_band", where, text, f"{remedy}, or decode.image.has_alpha = True to drop it.")
-        else:
-            notices.unused(where, text, f"{remedy} to lay the image on white.")
-    if is_tiff and tiff_files.suits_pillow(file, 16):
-        with contextlib.suppress(DataError), pillow_files.opened(file) as image:
-            if tiff_files.has_more_pages(image):
-                notices.warn("dropped_pages", where, "only the first of its pages is read.", "Save one page a file.")
+def _alpha_problem(image: _Decoded) -> str:
+    white, alpha = pillow_files.white_of(image.values.dtype), image.values[..., -1]
+    if losses.shown_share(image.values, white) < _SHOWN_BY_MOST:
+        level = 255 if image.values[..., :-1].mean() < 0.75 * white else 0
+        return (
+            "its picture is in its alpha band, and would be lost without it. To lay it on "
+            f"{'white' if level else 'black'}, bind decode.image.background = {level}."
+        )
+    # GDAL and tifffile mark any fourth band as alpha, unless they are told not to.
+    if image.file.startswith(tiff_files.STARTS) and np.mean((alpha > 0) & (alpha < white)) > 0.5:
+        return (
+            f"its last band is marked as alpha, but looks like data. To keep it, bind {python_files.KEEP_BANDS}, and "
+            "to drop it, decode.image.has_alpha = True."
+        )
+    return ""
 
 
-def _report_values(where: str, values: np.ndarray, conversion: Conversion) -> None:
-    if conversion.value_range is None:
-        return
-    (low, high), (lowest, highest) = conversion.value_range, _extremes(values)
+def _gap_problem(decoded: _Decoded, field: str, value_range: tuple[float, float] | None) -> str:
+    """What to say of values that mark pixels with no data, unless their file names the mark."""
+    values = decoded.values
+    if values.dtype.kind not in "if" or tiff_files.conventions(decoded.file).missing is not None:
+        return ""
     if not np.isfinite(values).all():
-        remedy = "Replace them in the data, as with np.nan_to_num."
-        notices.warn("not_finite", where, "it holds NaN or infinity, which will reach the batches.", remedy)
-    if lowest < low or highest > high:
+        return _not_finite_message(field)
+    lowest = float(values.min())
+    is_in_range = value_range is not None and lowest >= min(value_range)
+    if not is_in_range and (lowest in _USUAL_MARKS or lowest < -_HUGE) and lowest < values.max():
+        return f"its {field} holds {lowest:g}, which marks no data. Bind MISSING_VALUES = { {field: lowest} }."
+    return ""
+
+
+def require_finite(values: tf.Tensor, field: str, ctx: Context) -> None:
+    ctx.require(tf.math.is_finite(values), _not_finite_message(field).replace("{", "{{").replace("}", "}}"))
+
+
+def _not_finite_message(field: str) -> str:
+    return f"its {field} holds NaN or infinity. If they mark no data, bind MISSING_VALUES = { {field: 'nan'} }."
+
+
+def _check_depth(deep: Sequence[_Decoded], count: int) -> bool:
+    """Raises if these images, which were cut to 8 bits, are all dim, and are half of `count`. Gives if any is not."""
+    peaks = [python_files.dim_peak(image.file, image.values, image.has_alpha) for image in deep]
+    if None in peaks:
+        return True
+    if deep and 2 * len(deep) >= count:
+        top = 2 ** (8 + max(peak or 0 for peak in peaks).bit_length()) - 1
+        raise UnfitDataError(
+            f"it cannot convert {deep[0].where}: it has 16 bits a sample, but no value here is above {top:,}, so its "
+            f"high 8 bits are nearly black. Bind decode.image.value_range = (0, {top}), or the range that your data "
+            "can have.",
+            "dark_16_bit",
+        )
+    return False
+
+
+def _tell_of_overshoot(image: _Decoded, value_range: tuple[float, float]) -> None:
+    lowest, highest = _extremes(image.values)
+    if lowest < min(value_range) or highest > max(value_range):
         notices.understood(
-            where,
+            image.where,
             f"its values, from {lowest:g} to {highest:g}, pass decode.image.value_range, and so will pass 0..255. "
             "@augment.clip() would clip them.",
         )

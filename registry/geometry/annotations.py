@@ -18,10 +18,13 @@ import tensorflow as tf
 from ginfeed.registry.codecs import exif
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import Example
-from ginfeed.registry.geometry.transforms import Affine, Flip, Geometry, size_after, xy
+from ginfeed.registry.core.tensor_types import FloatLike
+from ginfeed.registry.geometry.transforms import Affine, Flip, Geometry, Resize, size_after, xy
 from ginfeed.registry.kernels.resample import ImageSize
 
 HIDDEN, VISIBLE = 1, 2  # COCO's visibility flags. 0 is not labelled
+_COCO_PAIRS = [(left, left + 1) for left in range(1, 17, 2)]
+_ROUNDING = 2**-7  # pixels: a few steps of float32 at the largest side
 
 # Fields that describe the annotations, and never reach a batch.
 SIZE = "annotated_size"
@@ -99,6 +102,14 @@ def has_area(boxes: tf.Tensor) -> tf.Tensor:
     return tf.reduce_all(boxes[..., 2:] > boxes[..., :2], -1)
 
 
+def keypoints_within(keypoints: tf.Tensor, first: FloatLike, last: FloatLike) -> tf.Tensor:
+    """The keypoints between these corners, and (0, 0, 0) for the others. Rounding takes none across the edge."""
+    points, flags = keypoints[..., :2], keypoints[..., 2:]
+    clipped = tf.minimum(tf.maximum(points, first), last)
+    is_inside = tf.reduce_all(tf.abs(points - clipped) <= _ROUNDING, -1, keepdims=True)
+    return tf.where(is_inside & (flags > 0), tf.concat([clipped, flags], -1), 0.0)
+
+
 def transform_keypoints(
     keypoints: tf.Tensor, transform: Geometry, size: ImageSize, pairs: Sequence[tuple[int, int]] | None
 ) -> tf.Tensor:
@@ -106,13 +117,18 @@ def transform_keypoints(
 
     If the transform mirrors the image, the left and right keypoints of each of `pairs` swap.
     """
+    extent = xy(size_after(transform, size))
+    if isinstance(transform, Resize):  # it cuts nothing off, though aligned corners move the edge outwards
+        keypoints = keypoints_within(keypoints, 0.0, xy(size))
     points = transform.apply_to_points(keypoints[..., :2], size)
-    is_inside = tf.reduce_all((points >= 0) & (points <= xy(size_after(transform, size))), -1, keepdims=True)
-    transformed = tf.where(is_inside & (keypoints[..., 2:] > 0), tf.concat([points, keypoints[..., 2:]], -1), 0.0)
+    if isinstance(transform, Resize):
+        points = tf.minimum(tf.maximum(points, 0.0), extent)
+    transformed = keypoints_within(tf.concat([points, keypoints[..., 2:]], -1), 0.0, extent)
     if isinstance(transform, Flip) and pairs is None:
+        people = f" For COCO's people: KEYPOINT_PAIRS = {_COCO_PAIRS}" if keypoints.shape[-2] == 17 else ""
         raise ConfigError(
-            "it mirrors keypoints, which turns left ones into right ones. Bind KEYPOINT_PAIRS to those that swap, or "
-            f"to [] if none do. For COCO's people: KEYPOINT_PAIRS = {[(left, left + 1) for left in range(1, 17, 2)]}"
+            "it mirrors keypoints, which turns left ones into right ones. Bind KEYPOINT_PAIRS to those that swap, as "
+            f"in [(1, 2), (3, 4)], or to [] if none do.{people}"
         )
     if not pairs or not isinstance(transform, Flip | Affine):
         return transformed

@@ -5,6 +5,7 @@ Without the native kernels, `LazyImage` applies the same transforms one by one.
 
 import dataclasses
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
@@ -104,7 +105,7 @@ class Sampler:
         is_float = any(isinstance(each, Resize | Rescale) for each in transforms) or pad.needs_float(pixels.dtype)
         is_rounded = any(isinstance(each, Resize) and each.rounded for each in transforms)
         dtype = tf.uint8 if is_rounded else tf.float32 if is_float else pixels.dtype
-        return cls(shape=shape, dtype=dtype, is_rounded=is_rounded, fill=pad.fill, rescale=rescale)
+        return cls(shape=shape, dtype=dtype, is_rounded=is_rounded, fill=cast(float, pad.fill), rescale=rescale)
 
     def __call__(self, pixels: tf.Tensor, table: tf.Tensor, corner: tf.Tensor | None = None) -> tf.Tensor:
         """The transformed image. It fails if a transform is out of bounds."""

@@ -7,6 +7,7 @@ from i to i + 1.
 import functools
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.tensor_types import BoolLike, IntLike
@@ -14,9 +15,11 @@ from ginfeed.registry.kernels import matrices, resample
 from ginfeed.registry.kernels.affine import FillValue, Matrix, WarpMethod, affine
 from ginfeed.registry.kernels.resample import ImageSize, Method, image_size
 
+_UNIT_STEPS = [[0.5, 0.5], [1.5, 0.5], [0.5, 1.5]]  # the centres of a pixel and of its neighbours along x and y
+
 
 class Crop(NamedTuple):
-    """A crop to a window, for `ctx.warp`. The window must lie inside the image, which is not always checked."""
+    """A crop to a window, for `ctx.warp`. If the window reaches outside the image, the row is a bad record."""
 
     top: IntLike
     left: IntLike
@@ -36,25 +39,27 @@ class Crop(NamedTuple):
 class Pad(NamedTuple):
     """Padding to `height` by `width`, with the image at (`top`, `left`), for `ctx.warp`.
 
-    The image must fit. Images are padded with `fill`, and masks with the ignore label.
+    If the image does not fit, the row is a bad record. Images are padded with `fill`, a number or one for each channel,
+    and masks with the ignore label.
     """
 
     top: IntLike
     left: IntLike
     height: IntLike
     width: IntLike
-    fill: float = 0
+    fill: float | tuple[float, ...] = 0
 
     def needs_float(self, dtype: tf.DType) -> bool:
         """Whether an image of this dtype cannot hold `fill`, and so becomes float32."""
         if tf.is_tensor(self.fill):  # from a schedule
             return bool(dtype.is_integer and tf.convert_to_tensor(self.fill).dtype.is_floating)
-        return bool(dtype.is_integer and not (dtype.min <= self.fill <= dtype.max and self.fill == int(self.fill)))
+        fill = np.asarray(self.fill)
+        return bool(dtype.is_integer and not ((dtype.min <= fill) & (fill <= dtype.max) & (fill % 1 == 0)).all())
 
     def apply_to_image(self, image: tf.Tensor) -> tf.Tensor:
         if self.needs_float(image.dtype):
             image = tf.cast(image, tf.float32)
-        fill = int(self.fill) if image.dtype.is_integer and not tf.is_tensor(self.fill) else self.fill
+        fill = self.fill if tf.is_tensor(self.fill) else np.asarray(self.fill, image.dtype.as_numpy_dtype)
         return resample.pad(image, (self.top, self.left), (self.height, self.width), fill)
 
     def apply_to_mask(self, mask: tf.Tensor, ignore_label: float) -> tf.Tensor:
@@ -191,7 +196,32 @@ class Rescale(NamedTuple):
 
 
 Geometry = Crop | Pad | Flip | QuarterTurn | Resize | Affine  # what `ctx.warp` takes
-Transform = Geometry | Rescale
+
+
+class MoveVectors(NamedTuple):
+    """Gives a flow field's vectors the length and direction that they have after `move`. It moves no pixel."""
+
+    move: Geometry
+    missing: float | None  # a vector of this value stays as it is
+
+    def apply_to_image(self, flow: tf.Tensor) -> tf.Tensor:
+        move, size = self.move, image_size(flow)
+        if isinstance(move, Affine):
+            matrix = tf.cast(move.matrix, tf.float32)
+            # A shift changes no vector, and would only add rounding.
+            move = move._replace(matrix=matrix * [1, 1, 0] if matrix.shape[0] == 2 else matrix)
+        if isinstance(move, Affine) and len(move.matrix) == 3:  # a perspective differs from pixel to pixel
+            starts = tf.cast(tf.stack(tf.meshgrid(tf.range(size[1]), tf.range(size[0])), -1), tf.float32) + 0.5
+            moved = move.apply_to_points(starts + flow, size) - move.apply_to_points(starts, size)
+        else:
+            origin, along_x, along_y = tf.unstack(move.apply_to_points(tf.constant(_UNIT_STEPS), size))
+            moved = flow[..., :1] * (along_x - origin) + flow[..., 1:] * (along_y - origin)
+        if self.missing is None:
+            return moved
+        return tf.where(tf.reduce_any(flow == self.missing, -1, keepdims=True), flow, moved)
+
+
+Transform = Geometry | Rescale | MoveVectors
 
 
 def xy(size: ImageSize) -> tf.Tensor:
@@ -210,7 +240,7 @@ def size_after(transform: Transform, before: ImageSize) -> ImageSize:
 
 def apply_transform(transform: Transform, pixels: tf.Tensor, ignore_label: float | None) -> tf.Tensor:
     """Transforms an image or, if `ignore_label` is given, a field that is padded with it and never blended."""
-    if isinstance(transform, Rescale):
+    if isinstance(transform, Rescale | MoveVectors):
         return transform.apply_to_image(pixels)
     result = transform.apply_to_image(pixels) if ignore_label is None else transform.apply_to_mask(pixels, ignore_label)
     sides = [side if isinstance(side, int) else None for side in size_after(transform, image_size(pixels))]

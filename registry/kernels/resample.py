@@ -4,6 +4,7 @@ import functools
 from typing import Literal, NamedTuple, TypeAlias
 
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from ginfeed.registry.core.tensor_types import IntLike
 
@@ -36,8 +37,12 @@ def _axis_length(pixels: tf.Tensor, axis: int) -> IntLike:
     return tf.shape(pixels)[axis] if pixels.shape[axis] is None else pixels.shape[axis]
 
 
-def pad(pixels: tf.Tensor, corner: tuple[IntLike, IntLike], canvas: ImageSize, fill: float) -> tf.Tensor:
-    """Pads to the size `canvas`, with the image's top left at `corner`."""
+def pad(pixels: tf.Tensor, corner: tuple[IntLike, IntLike], canvas: ImageSize, fill: ArrayLike) -> tf.Tensor:
+    """Pads to the size `canvas`, with the image's top left at `corner`. `fill` is one value, or one a channel."""
+    value = tf.cast(fill, pixels.dtype)
+    if value.shape.rank:
+        is_inside = pad(tf.ones_like(pixels[..., :1]), corner, canvas, 0) > 0
+        return tf.where(is_inside, pad(pixels, corner, canvas, 0), value)
     if any(map(tf.is_tensor, corner)) and not any(map(tf.is_tensor, (*canvas, *image_size(pixels)))):
         # XLA cannot compile random margins, but it can compile a random crop of static margins.
         down, across = (whole - side for whole, side in zip(canvas, image_size(pixels), strict=True))
@@ -46,7 +51,7 @@ def pad(pixels: tf.Tensor, corner: tuple[IntLike, IntLike], canvas: ImageSize, f
     margins = [
         [start, whole - side - start] for start, whole, side in zip(corner, canvas, image_size(pixels), strict=True)
     ]
-    return tf.pad(pixels, [*margins, [0, 0]], constant_values=tf.cast(fill, pixels.dtype))
+    return tf.pad(pixels, [*margins, [0, 0]], constant_values=value)
 
 
 def resize(image: tf.Tensor, size: ImageSize, method: Method | tf.Tensor, antialias: bool) -> tf.Tensor:

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import mixer
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, Example
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, Example
 from ginfeed.registry.core.parameters import Probability
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.kernels import mask_bits
@@ -35,7 +35,7 @@ def copy_paste(group: Example, ctx: Context, *, probability: Probability = 1.0, 
         objects = mask_bits.select(other[INSTANCE_MASKS], tf.where(is_chosen, tf.range(most), -1))
         is_covered = tf.reduce_any(objects != 0, -1, keepdims=True)
         result = {
-            name: tf.where(is_covered, other[name], own[name]) for name in ctx.fields(own, "image", "mask", "dense")
+            name: tf.where(is_covered, other[name], own[name]) for name in ctx.fields(own, "image", "mask", *DENSE)
         }
         for name in ctx.fields(own, "label"):
             share = tf.reduce_mean(tf.cast(is_covered, tf.float32))

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import mixer
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import PER_PIXEL, Example, Kind
+from ginfeed.registry.core.fields import DENSE, PER_PIXEL, Example, Kind
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Count, NonNegative, Positive, Probability, is_ever
 from ginfeed.registry.labels.encodings import ROUNDING, require_smoothable, smoothed
 from ginfeed.registry.mixers.joined_boxes import joined_boxes, rows_of, stacked
@@ -156,7 +156,7 @@ def require_mixable(label: tf.Tensor, mixers: Sequence[Step], ctx: Context) -> N
 
 
 def _mixup_fields(group: Example, ctx: Context, share: tf.Tensor, partner_axes: Sequence[int] = (0,)) -> Example:
-    _reject_kinds(group, ctx, "mask", "dense")
+    _reject_kinds(group, ctx, "mask", *DENSE)
     if ctx.fields(group, "boxes", "keypoints"):
         if share.shape.rank > 1:
             raise ConfigError("it cannot mix the field 'boxes' of several views. Drop the mixer or the field.")

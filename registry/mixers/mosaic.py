@@ -19,6 +19,7 @@ from ginfeed.registry.steps.box_rows import PER_BOX, take_rows, valid_rows
 from ginfeed.registry.steps.context import Context
 
 _TILES = 4
+_WHOLE_AREAS = "whole areas"  # beside the fields: what each box would cover if the warp cut nothing off
 _MARGIN = 3  # pixels, for interpolation and rounding
 _TILE_OF = (np.arange(_TILES)[:, None] + np.arange(_TILES)).astype(np.int32) % _TILES  # by row and quarter
 _IS_BEFORE_CENTRE = np.array([[True, True], [False, True], [True, False], [False, False]])  # by quarter, in x and y
@@ -37,6 +38,8 @@ def mosaic(
     fill: Level = 114,
     min_side: NonNegative = 2.0,
     min_visible: Probability = 0.1,
+    min_visible_mask: Probability = 0.01,
+    max_aspect: Annotated[float, Between(1)] | None = 100.0,
 ) -> Example:
     """Mosaic: joins four images and warps the result, like Ultralytics' `Mosaic` and `RandomPerspective`.
 
@@ -53,7 +56,18 @@ def mosaic(
         fill: The canvas's level, from 0 to 255. Normalised images get 0, and masks IGNORE_LABEL.
         min_side: In pixels. A box whose width or height ends up below this is dropped.
         min_visible: So is a box of which the warp keeps less than this fraction of the area.
+        min_visible_mask: Takes the place of `min_visible` where there are instance masks.
+        max_aspect: A box is dropped too if one side ends up this many times the other, or more. None is no limit.
     """
+    has_masks = INSTANCE_MASKS in ctx.fields(group, "mask_bits")
+
+    def is_fit(boxes: tf.Tensor, whole_areas: tf.Tensor) -> tf.Tensor:
+        lengths = boxes[:, 2:] - boxes[:, :2]
+        shorter, longer = tf.reduce_min(lengths, 1), tf.reduce_max(lengths, 1)
+        is_visible = _areas(boxes) >= (min_visible_mask if has_masks else min_visible) * whole_areas
+        is_kept = (shorter > 0) & (shorter >= min_side) & is_visible
+        return is_kept if max_aspect is None else is_kept & (longer < max_aspect * shorter)
+
     height, width = map(int, ctx.size(rows_of(group, ctx)[0]))
     sides, level = np.array([width, height], np.int32), {"0..255": fill, "0..1": fill / 255}.get(ctx.pixel_range, 0)
 
@@ -71,7 +85,8 @@ def mosaic(
 
         def annotations_of(row: tf.Tensor) -> tuple[Example, tf.Tensor, tf.Tensor]:
             warp, before = Affine(warps[row], size=(height, width)), {name: x[row] for name, x in placed.items()}
-            result = {name: annotations.corners_of((height, width)) for name in ctx.fields(group, "corners")}
+            corners = annotations.corners_of((height, width)) * [0, 0, 1, 1]  # a mosaic has no original image
+            result = dict.fromkeys(ctx.fields(group, "corners"), corners)
             for name in ctx.fields(group, "label"):
                 areas = _areas(annotations.transform_boxes(frames[row], warp, whole)) + [1e-6, 0, 0, 0]  # never all 0
                 result[name] = tf.tensordot(
@@ -84,14 +99,15 @@ def mosaic(
             }
             for name in ctx.fields(group, "keypoints"):
                 after[name] = annotations.transform_keypoints(before[name], warp, whole, pairs=None)
-            boxes = after["boxes"]
-            is_kept = annotations.has_area(boxes) & tf.reduce_all(boxes[:, 2:] - boxes[:, :2] >= min_side, 1)
-            is_kept &= before["boxes_valid"] & (_areas(boxes) >= min_visible * zoom[row] ** 2 * _areas(before["boxes"]))
+            after[_WHOLE_AREAS] = zoom[row] ** 2 * _areas(before["boxes"])
+            is_kept = before["boxes_valid"] & is_fit(after["boxes"], after[_WHOLE_AREAS])
             kept = valid_rows(is_kept, group["boxes"].shape[1])
             return result | {name: take_rows(x, kept) for name, x in after.items()}, kept, count_of(is_kept)
 
         names = ctx.fields(group, "corners", "label", *PER_BOX)
         specs = {name: tf.TensorSpec(group[name].shape[1:], group[name].dtype) for name in names}
+        if "boxes" in group:
+            specs[_WHOLE_AREAS] = tf.TensorSpec(group["boxes_valid"].shape[1:])
         fields, kept, counts = tf.map_fn(
             tf.autograph.experimental.do_not_convert(annotations_of),
             tf.range(_TILES),
@@ -105,6 +121,7 @@ def mosaic(
     )()
     if "boxes" in group:
         require_room(count, group["boxes"].shape[1], ctx)
+    whole_areas = mixed.pop(_WHOLE_AREAS, None)
 
     def pixels_of(row: int) -> Example:
         tiles = {name: group[name] for name in ctx.fields(group, *PER_PIXEL)}
@@ -112,9 +129,13 @@ def mosaic(
             tiles[name] = tf.stack([share_of(group[name][n], kept[row], (n - row) % _TILES) for n in range(_TILES)])
         windows, size, matrix = (each[row] for each in canvases)
         canvas = {name: paste(x, windows, size, ctx.fill_of(name, level)) for name, x in tiles.items()}
-        result = {name: x[row] for name, x in mixed.items() if INSTANCE_MASKS in ctx.fields(group, "mask_bits")}
+        result = {name: x[row] for name, x in mixed.items() if has_masks}
         result |= ctx.warp(canvas, Affine(matrix, level, "bilinear", (height, width)))
-        return result | joined_boxes([tighten_boxes(result, ctx)], ctx) if "boxes" in result else result
+        if not has_masks:
+            return result
+        tight = tighten_boxes(result, ctx)
+        tight["boxes_valid"] &= is_fit(tight["boxes"], whole_areas[row])
+        return result | joined_boxes([tight], ctx)
 
     others = {name: x for name, x in group.items() if name not in ("original_size", "resized_size")}  # of one tile only
     return others | mixed | stacked([pixels_of(row) for row in range(_TILES)])
@@ -173,8 +194,8 @@ def _placed_boxes(group: Example, ctx: Context, frames: tf.Tensor, shifts: tf.Te
         placed["boxes_valid"] &= annotations.has_area(placed["boxes"])
     for name in ctx.fields(group, "keypoints"):
         points, flags = placed[name][..., :2] + shifts[..., None, :], placed[name][..., 2:]
-        is_inside = tf.reduce_all((points >= first[..., None, :]) & (points <= last[..., None, :]), -1, keepdims=True)
-        placed[name] = tf.where(is_inside & (flags > 0), tf.concat([points, flags], -1), 0.0)
+        shifted = tf.concat([points, flags], -1)
+        placed[name] = annotations.keypoints_within(shifted, first[..., None, :], last[..., None, :])
     return {name: tf.reshape(x, [_TILES, _TILES * x.shape[2], *x.shape[3:]]) for name, x in placed.items()}
 
 

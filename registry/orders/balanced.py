@@ -10,12 +10,12 @@ from ginfeed.registry.steps.order_context import OrderContext
 
 
 @order("balanced")
-def balanced(positions: tf.Tensor, ctx: OrderContext) -> tf.Tensor:
+def balanced(positions: tf.Tensor, ctx: OrderContext) -> tuple[tf.Tensor, tf.Tensor]:
     """Class-balanced sampling, like PyTorch's `WeightedRandomSampler` with inverse class frequencies as weights.
 
     An epoch keeps its length, so rare classes are oversampled and common ones undersampled. The counts are not left to
-    chance: classes get equal shares of each epoch, as do the examples of a class, to within one row. The repeats of
-    an example in one epoch get the same augmentation, so prefer `@order.weighted`, whose repeats differ.
+    chance: classes get equal shares of each epoch, as do the examples of a class, to within one row. Each repeat of
+    an example draws anew.
     """
     sizes = np.unique(ctx.labels, return_counts=True)[1].astype(np.int64)
     with tf.init_scope(), tf.device("CPU"):  # so that the graph refers to the table, and does not hold it
@@ -26,4 +26,5 @@ def balanced(positions: tf.Tensor, ctx: OrderContext) -> tf.Tensor:
     classes = (shuffled + tf.cast(ctx.integer("first class", 0, len(sizes)), tf.int64)) % len(sizes)
     rounds, size = shuffled // len(sizes), tf.gather(sizes, classes)
     members = permute(rounds % size, size, hashing.fold(ctx.bits("members"), classes))
-    return tf.gather(by_class, tf.gather(np.cumsum(sizes) - sizes, classes) + members)
+    examples = tf.gather(by_class, tf.gather(np.cumsum(sizes) - sizes, classes) + members)
+    return examples, rounds // size - 1  # the first time is -1, which draws as in an order with no repeats

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ginfeed.registry.codecs.npy_files import MAX_BANDS, has_channels_first
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name, kind_in
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -99,7 +99,7 @@ class _ArraySplit(Split):
                     f"{where}: its rows differ in their last axes. Give all of them the same or, if it has a value "
                     f"for each pixel, bind FIELD_KINDS = {{'{field}': 'dense'}}."
                 )
-            if kind in ("image", "dense") and shape.rank == 3 and shape.is_fully_defined() and _is_transposed(shape):
+            if kind in ("image", *DENSE) and shape.rank == 3 and shape.is_fully_defined() and _is_transposed(shape):
                 raise DataError(f"{where}: it must have the channels last, not {shape}. Use np.moveaxis(x, 1, -1).")
 
     def __len__(self) -> int:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ginfeed.registry.codecs import npy_files, raw_pixels
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Kind
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
@@ -115,13 +115,13 @@ def common_spec(field: str, kind: Kind, arrays: Sequence[np.ndarray]) -> tf.Tens
         filled = [np.zeros([1, 4], np.float32) if kind == "boxes" else np.zeros([1], np.int64)]
         filled = [np.zeros([1, 1, 1], np.uint8)] if field == INSTANCE_MASKS else filled
     first = (filled := filled or list(arrays))[0]
-    if kind in ("image", "dense") and any(array.dtype == object for array in filled):
+    if kind in ("image", *DENSE) and any(array.dtype == object for array in filled):
         return tf.TensorSpec([], tf.string)
     if first.dtype == object:
         return tf.TensorSpec([None] if kind == "per_box" else first.shape, tf.string)
     if kind == "label" and first.dtype.kind == "i" and first.size > 1 and all({*x.flat} == {0, 1} for x in filled):
         raise DataError("its label could be class numbers or a one-hot row. For one-hot, give float32.")
-    if kind in ("image", "dense"):
+    if kind in ("image", *DENSE):
         counts = {array.shape[2] for array in filled}
         if kind == "image":  # grey may stand among RGB
             return tf.TensorSpec([None, None, 3 if counts == {1, 3} else first.shape[2]], first.dtype)
@@ -137,16 +137,14 @@ def conformed(field: str, kind: Kind, array: np.ndarray, spec: tf.TensorSpec) ->
     dtype = np.dtype(spec.dtype.as_numpy_dtype)
     if not array.size and spec.shape[:1].as_list() == [None]:
         return array.astype(dtype) if field == INSTANCE_MASKS and array.ndim == spec.shape.rank else blank(spec)
-    if kind in ("image", "dense") and spec.dtype == tf.string and array.dtype != object:
+    if kind in ("image", *DENSE) and spec.dtype == tf.string and array.dtype != object:
         return np.array(npy_files.encode(array), object)
     if kind == "image" and array.shape[2:] == (1,) and spec.shape[2:] == [3]:
         array = np.repeat(array, 3, axis=2)
     if array.shape == (1,) and not spec.shape.rank:  # as Keras and MedMNIST give labels
         array = array.reshape([])
     # An image's dtype says what white is, and a dense field's values must stay exact.
-    casting: Literal["no", "safe", "same_kind"] = (
-        "no" if kind == "image" else "safe" if kind == "dense" else "same_kind"
-    )
+    casting: Literal["no", "safe", "same_kind"] = "no" if kind == "image" else "safe" if kind in DENSE else "same_kind"
     is_castable = (array.dtype == object) == (dtype.kind == "O") and np.can_cast(array.dtype, dtype, casting)
     if not is_castable or not spec.shape.is_compatible_with(array.shape):
         found = "bytes" if array.dtype == object else array.dtype.name

@@ -11,7 +11,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.core import notices
+from ginfeed.registry.core import faults, notices
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import Example, kind_by_name, kind_in
 from ginfeed.registry.sources import dataset_items
@@ -155,6 +155,7 @@ class _DatasetSplit(Split):
                 raise DataError(f"it has {'a' if field in arrays else 'no'} '{field}', unlike the other items.")
             return [b"", *(dataset_items.conformed(k, self._kinds[k], arrays[k], x) for k, x in self._specs.items())]
         except DataError as error:
+            faults.raise_if_machine_fault(error)
             return [str(error).encode(errors="backslashreplace"), *map(dataset_items.blank, self._specs.values())]
 
     def _arrays(self, index: int) -> tuple[Arrays, list[str]]:
@@ -172,7 +173,7 @@ class _DatasetSplit(Split):
             try:
                 arrays, names = self._arrays(index)
             except DataError as error:  # a bad record is reported when its turn comes
-                errors.append(f"{self.describe(index)}: {error}")
+                errors.append(f"{self.describe(index)}: {faults.cause_of(error)}")
                 continue
             items.append(arrays)
             keys |= dict.fromkeys(names)
@@ -228,9 +229,9 @@ def _identity(dataset: Dataset) -> tuple[int, str]:
 def _digest(dataset: Dataset, index: int) -> bytes:
     """A hash of an item. It leaves out the paths that Hugging Face's items hold, and what cannot be read."""
     digest = hashlib.sha256()
-    with contextlib.suppress(DataError), _as_data_error():
+    with faults.skipping_bad_record(), _as_data_error():
         for field, value in sorted(dataset_items.fields_of(dataset[index]).items()):
-            with contextlib.suppress(DataError), _as_data_error():
+            with faults.skipping_bad_record(), _as_data_error():
                 if not field.endswith("path"):
                     array = dataset_items.as_array(field, kind_by_name(field), value)
                     digest.update(repr((field, array.dtype.name, array.shape)).encode())
@@ -246,4 +247,5 @@ def _as_data_error() -> Iterator[None]:
     except DataError:
         raise
     except Exception as error:  # the data set is the user's code
+        faults.raise_if_machine_fault(error)
         raise DataError(f"reading it failed with {type(error).__name__}: {error}") from error

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.fields import PER_PIXEL, Fields, Kind, kind_by_name, kind_in
 
-_FILE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\x93NUMPY")
+_FILE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\x93NUMPY", b"PIEH")
 
 
 def is_file(fields: Iterable[str], name: str) -> bool:
@@ -23,7 +23,8 @@ def how_to_declare(fields: Iterable[str], name: str) -> str:
     kind = kind_by_name(name) if kind_by_name(name) in PER_PIXEL else "dense"
     return (
         f"To decode the files, bind FIELD_KINDS = { {**declared(fields), name: kind} }. A 'dense' field, such as depth "
-        "or a target image, follows geometry, an 'image' gets colour steps too, and a 'mask' holds ids."
+        "or a target image, follows geometry, a 'flow' has vectors that turn with it, an 'image' gets colour steps "
+        "too, and a 'mask' holds ids."
     )
 
 

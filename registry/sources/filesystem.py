@@ -10,6 +10,7 @@ from typing import BinaryIO, cast
 
 import tensorflow as tf
 
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.sources import object_stores
 
@@ -158,4 +159,5 @@ def _as_data_error(action: str) -> Iterator[None]:
     try:
         yield
     except (OSError, tf.errors.OpError) as error:
+        faults.raise_if_machine_fault(error)
         raise DataError(f"Cannot {action}: {error}. Check the path and its permissions.") from None

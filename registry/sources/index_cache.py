@@ -18,7 +18,8 @@ import tensorflow as tf
 import tqdm
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import filesystem, object_stores
+from ginfeed.registry.sources import cache_files, filesystem, object_stores
+from ginfeed.registry.sources.cache_files import root
 from ginfeed.registry.sources.object_stores import StoreError
 
 FORMAT = 1
@@ -32,6 +33,7 @@ CHANGED = (
 
 _HEADER = f"ginfeed index {FORMAT}\n".encode()
 _CHUNK_BYTES = 2**20
+_ALWAYS_UNPACKED, _MAX_EXPANSION = 256 << 20, 100
 _REMOTE_REQUESTS = 16
 _sharing: list[set[str]] = []  # inside `sharing`, the entries written so far
 _log = logging.getLogger("ginfeed")
@@ -135,17 +137,32 @@ def unpacked_path(shard: str, variant: str = "") -> str:
     return _entry_path(f"unpacked:{variant}" if variant else "unpacked", shard)
 
 
-def unpack(shard: str, write: Callable[[str, str], None], variant: str = "") -> str:
-    """Writes the shard's unpacked copy with `write(shard, destination)`, and returns the copy's path."""
-    with _unpacking(shard, write, variant):
-        return unpacked_path(shard, variant)
+def unpack(shard: str, write: Callable[[str, str], None], variant: str, scan: Callable[[str], Result]) -> Result:
+    """Writes the shard's unpacked copy with `write(shard, destination)`, and gives `scan` of it.
+
+    If `scan` refuses the copy, it is not kept.
+    """
+    with _unpacking(shard, write, variant) as copy:
+        return scan(copy)
+
+
+def unpacked_limit(shard: str) -> int:
+    """The most bytes that a shard may unpack to."""
+    return max(_ALWAYS_UNPACKED, _MAX_EXPANSION * filesystem.file_size(shard))
+
+
+def too_large(shard: str, remedy: str) -> DataError:
+    return DataError(
+        f"{shard} unpacks to more than {unpacked_limit(shard):,} bytes, and the limit is {_MAX_EXPANSION} times a "
+        f"file's size or {_ALWAYS_UNPACKED >> 20} MiB. {remedy}"
+    )
 
 
 @contextlib.contextmanager
 def _unpacking(shard: str, write: Callable[[str, str], None], variant: str) -> Iterator[str]:
     """Yields a new copy, which then takes the old one's place."""
     try:
-        with _atomic_write(unpacked_path(shard, variant)) as temporary:
+        with _atomic_write(unpacked_path(shard, variant), copy_of=shard) as temporary:
             write(shard, temporary)
             yield temporary
     except (OSError, tf.errors.OpError) as error:
@@ -163,13 +180,15 @@ def is_compressed(start: bytes) -> bool:
 def decompress(shard: str, destination: str) -> None:
     """Decompresses GZIP or ZLIB streams, one after another, in bounded memory."""
     with filesystem.open_file(shard) as file, open(destination, "wb") as output:
-        pending = file.read(_CHUNK_BYTES)
+        pending, limit = file.read(_CHUNK_BYTES), unpacked_limit(shard)
         try:
             while pending:
                 stream = zlib.decompressobj(32 + zlib.MAX_WBITS)
                 while not stream.eof:
                     plain = stream.decompress(pending, _CHUNK_BYTES)
                     output.write(plain)
+                    if output.tell() > limit:
+                        raise too_large(shard, "If that is meant, unpack it yourself, as with gunzip.")
                     pending = stream.unused_data or stream.unconsumed_tail or file.read(_CHUNK_BYTES)
                     if not (plain or pending or stream.eof):
                         raise zlib.error("it ends too soon")
@@ -199,11 +218,6 @@ def map_shards(function: Callable[[str], Result], shards: Sequence[str], descrip
         yield from tqdm.tqdm(results, description, len(shards), unit="shard", delay=2, disable=None)
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def root() -> str:
-    """The cache's folder, which holds all that ginfeed keeps between runs."""
-    return os.path.abspath(os.path.expanduser(os.environ.get("GINFEED_CACHE") or "~/.cache/ginfeed"))
 
 
 def _entry_path(key: str, shard: str) -> str:
@@ -273,11 +287,14 @@ def shard_version(shard: str) -> bytes:
 
 
 @contextlib.contextmanager
-def _atomic_write(path: str) -> Iterator[str]:
+def _atomic_write(path: str, copy_of: str | None = None) -> Iterator[str]:
     """Yields a temporary path to write, then renames it, so that other processes see the whole file or none."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    is_cached = os.path.dirname(path) == os.path.join(root(), FOLDER)  # or else it is in a shared index
+    if not is_cached:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
     while True:
-        with open(temporary := f"{path}.{uuid.uuid4().hex}.draft", "wb") as held:
+        temporary = f"{path}.{uuid.uuid4().hex}.draft"
+        with cache_files.open_new(temporary, copy_of) if is_cached else open(temporary, "wb") as held:
             if not _lock(held, wait=True):
                 held.close()  # Windows cannot rename an open file
             if not os.path.exists(temporary):  # another process took it for a dead one, before it was locked

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
-from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.errors import MachineError
 
 if TYPE_CHECKING:
     from pyarrow import NativeFile
@@ -35,7 +35,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class StoreError(DataError):
+class StoreError(MachineError):
     """A fault of the storage, and of no record: a store that does not answer, a replaced shard, or a damaged copy."""
 
 

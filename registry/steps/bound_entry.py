@@ -8,8 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.entry import Entry
-from ginfeed.registry.core.errors import ConfigError, DataError
+from ginfeed.registry.core.errors import ConfigError, DataError, UnfitDataError
 from ginfeed.registry.steps.hidden_randomness import RandomnessCheck
 
 
@@ -52,9 +53,11 @@ class BoundEntry:
             yield
         except (_StepError, DataError):
             raise
+        except UnfitDataError as error:
+            raise UnfitDataError(f"{subject}: {error}", error.kind) from None
         except ConfigError as error:
             raise _StepError(f"{subject}: {error}") from None
         except Exception as error:
-            if isinstance(error, tf.errors.OpError) and tf.executing_eagerly():
-                raise  # the data's fault, not the config's
+            if isinstance(error, faults.FAILURES) and tf.executing_eagerly():
+                raise  # the fault of the data or the machine, and not of the config
             raise _StepError(f"{subject} failed with {type(error).__name__}: {error}") from error

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ginfeed.registry.core import hashing
 from ginfeed.registry.core.draws import Draw, Draws, Shape
 from ginfeed.registry.core.entry import PixelRange
-from ginfeed.registry.core.errors import ConfigError, DataError
+from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import PER_PIXEL, SPATIAL, Example, Kind
 from ginfeed.registry.core.tensor_types import BoolLike, FloatLike, IntLike
 from ginfeed.registry.geometry import transforms
@@ -90,7 +90,7 @@ class Context(Draws):
     def declare_classes(self, count: int, new_number: Callable[[int], int | None] = lambda old: None) -> None:
         """Sets `num_classes` for later steps, after this one renumbers the classes. A bound NUM_CLASSES still wins.
 
-        With `new_number`, which maps each old class to its new one, `info().class_ids` follows.
+        With `new_number`, which maps each old class to its new one, `info().class_names` and `.class_ids` follow.
         """
         self._state.declared_classes = count
         self._state.renumberings[self._current_step] = new_number
@@ -254,7 +254,8 @@ class Context(Draws):
         return warping.fill_of(field, fill, self._state)
 
     def refuse_unknown_kinds(self, example: Example) -> None:
-        """Raises if a field has the image's size and no kind. It is for steps that move pixels without `warp`."""
+        """Raises if a field would be out of step with the image. It is for steps that move pixels without `warp`."""
+        warping.require_one_size(example, self.size(example), self._state)
         warping.refuse_unknown_kinds(example, self.size(example), self._state, self._current_step)
 
     def rescale(self, example: Example, offset: ArrayLike, factor: ArrayLike) -> Example:
@@ -279,16 +280,10 @@ class Context(Draws):
     def require(self, condition: BoolLike, message: str, *values: ArrayLike | tf.Tensor) -> None:
         """Makes the row a bad record unless all of `condition` holds. Unlike an assertion, this survives compiling.
 
-        Each `{}` in the message stands for one of `values`. Inside a branch or loop, it works only if that is
-        `ctx.switch` or `ctx.repeat`. In a mixer, it makes the whole group bad.
+        Each `{}` in the message stands for one of `values`. In a mixer, it makes the whole group bad. Inside a branch
+        or loop other than `ctx.switch` and `ctx.repeat`, it keeps the step from being compiled.
         """
-        holds = tf.reduce_all(condition)
-        if self._state.excused is not False:
-            holds |= self._state.excused
-        if not tf.executing_eagerly():
-            self._state.conditions.append(holds)
-        elif not holds:
-            raise DataError(message.format(*(tf.convert_to_tensor(value).numpy().tolist() for value in values)))
+        self._state.require(condition, message, *values)
 
     # Control flow
 

@@ -1,6 +1,6 @@
 """The branches and loops behind `ctx.switch` and `ctx.repeat`. Unchanged fields bypass them, so they still compile.
 
-`conditions` is the list to which `ctx.require` appends. A tensor that is added inside a branch or loop cannot be used
+`Conditions` is the list to which `ctx.require` appends. A tensor that is added inside a branch or loop cannot be used
 outside it, so it is returned as one more output.
 """
 
@@ -16,8 +16,15 @@ from ginfeed.registry.core.tensor_types import IntLike
 _CONDITION = "valid"  # the branch output that carries its conditions; no field can have this name
 
 
+class Conditions(list[tf.Tensor]):
+    """What a row must meet to be valid. It can hold only tensors of `graph`, the one that is being traced."""
+
+    def __init__(self) -> None:
+        self.graph = tf.compat.v1.get_default_graph()
+
+
 def switch(
-    choice: IntLike, branches: Sequence[Callable[[], Example]], example: Example, conditions: list[tf.Tensor]
+    choice: IntLike, branches: Sequence[Callable[[], Example]], example: Example, conditions: Conditions
 ) -> Example:
     """Runs `branches[choice]()`. A field whose dtype differs between the branches becomes float32."""
     if tf.executing_eagerly():
@@ -56,7 +63,7 @@ def repeat(
     iteration: Callable[[Example, tf.Tensor], Example],
     example: Example,
     loop_fields: Sequence[str],
-    conditions: list[tf.Tensor],
+    conditions: Conditions,
 ) -> Example:
     """Applies `iteration(example, number)` `count` times. It may change only `loop_fields`."""
     has_conditions = False
@@ -77,11 +84,11 @@ def repeat(
     return {**example, **result}
 
 
-def _collect_conditions(
-    function: Callable[[], Example], conditions: list[tf.Tensor]
-) -> tuple[Example, list[tf.Tensor]]:
+def _collect_conditions(function: Callable[[], Example], conditions: Conditions) -> tuple[Example, list[tf.Tensor]]:
     """The function's result, and the conditions that it added, which are taken out of `conditions`."""
-    before = len(conditions)
+    before, outer = len(conditions), conditions.graph
+    conditions.graph = tf.compat.v1.get_default_graph()
     result, added = function(), conditions[before:]
+    conditions.graph = outer
     del conditions[before:]
     return result, added

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.core.fields import Example
 from ginfeed.registry.geometry.lazy_image import LazyImage
@@ -75,6 +76,7 @@ class _NumpyCall:
         except (ConfigError, DataError):
             raise
         except Exception as error:
+            faults.raise_if_machine_fault(error)
             raise DataError(f"{self._step!r} failed with {type(error).__name__}: {error}") from error
         self._refuse_randomness([lambda: self.run(arrays, NumpyContext(scratch_context(ctx.wrapped)), {})])
         return numpy_fields.cast_to_specs(

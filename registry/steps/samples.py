@@ -1,40 +1,94 @@
-"""`Samples`: a few examples of a split as they are stored, from which a decoder learns what files do not declare."""
+"""`Samples`: a few examples of a split as they are stored, from which steps learn what files do not declare."""
 
-import contextlib
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.steps.source import Split
+from ginfeed.registry.core import faults
+from ginfeed.registry.steps.source import Split, example_at
+
+SAMPLED = 8  # examples, unless they leave a doubt
 
 _Result = TypeVar("_Result")
 
 
+class Sample(NamedTuple):
+    where: str
+    fields: dict[str, Any]  # NumPy values, and bytes for files
+
+
 class Samples:
-    """Examples that are spread over a whole split, so that all its slices and all hosts see the same."""
+    """Examples that are spread over a whole split, so that all its slices and all hosts see the same.
 
-    def __init__(self, split: Split | None = None) -> None:
-        self._split = split
+    Args:
+        split: The split.
+        indices: Those of the examples to draw from, if not all.
+        spans: The indices of each split or source that is joined in it.
+    """
+
+    def __init__(
+        self, split: Split | None = None, indices: Sequence[int] | None = None, spans: Sequence[range] = ()
+    ) -> None:
+        self._split, self._spans = split, [span for span in spans if span]
+        self._indices = range(len(split or ())) if indices is None else indices
         self._results: dict[Hashable, Any] = {}
+        self._first: dict[int, Sample | None] = {}
 
-    def of(self, field: str, count: int) -> dict[str, bytes | np.ndarray]:
-        """Up to `count` values of a field, from the first example on, by where they come from."""
-        found: dict[str, bytes | np.ndarray] = {}
-        if self._split is None:
-            return found
-        with tf.init_scope(), tf.device("CPU"):
-            for index in np.unique(np.linspace(0, len(self._split) - 1, count).astype(np.int64)):
-                with contextlib.suppress(tf.errors.OpError, DataError):  # a bad record is reported when its turn comes
-                    rows = self._split.read(tf.constant([index], tf.int64))
-                    if field in (example := self._split.fetch({name: each[0] for name, each in rows.items()})):
-                        found[self._split.describe(int(index))] = tf.convert_to_tensor(example[field]).numpy()
-        return found
+    @functools.cached_property
+    def parts(self) -> list["Samples"]:
+        """The samples of each joined split or source, whose files need not be alike."""
+        return [Samples(self._split, span) for span in self._spans] if len(self._spans) > 1 else [self]
+
+    def examples(self, count: int | None = SAMPLED) -> Iterator[Sample]:
+        """The readable ones among `count` examples, or among all for None. Any start of them is evenly spread."""
+        for number, place in enumerate(itertools.islice(_spread(len(self._indices)), count)):
+            index = int(self._indices[place])
+            if number < SAMPLED and index not in self._first:
+                self._first[index] = self._fetch(index, is_traced=False)
+            sample = self._first[index] if number < SAMPLED else self._fetch(index, is_traced=True)
+            if sample:
+                yield sample
+
+    def of(self, field: str, count: int | None = SAMPLED) -> Iterator[tuple[str, Any]]:
+        """Where each of those examples comes from, and its value of a field."""
+        return ((where, fields[field]) for where, fields in self.examples(count) if field in fields)
 
     def once(self, key: Hashable, function: Callable[[], _Result]) -> _Result:
         """Calls the function only the first time, since a step is traced and replayed many times."""
         if key not in self._results:
-            self._results[key] = function()
+            with tf.init_scope(), tf.device("CPU"):
+                self._results[key] = function()
         return self._results[key]
+
+    def release(self) -> None:
+        """Frees the examples, and keeps what was learnt from them."""
+        for samples in (self, *self.parts):
+            samples._first.clear()
+
+    def _fetch(self, index: int, *, is_traced: bool) -> Sample | None:
+        assert self._split is not None
+        with tf.init_scope(), tf.device("CPU"), faults.skipping_bad_record():
+            example = self._traced(tf.constant(index, tf.int64)) if is_traced else example_at(self._split, index)
+            fields = {name: tf.convert_to_tensor(value).numpy() for name, value in example.items()}
+            return Sample(self._split.describe(index), fields)
+        return None
+
+    @functools.cached_property
+    def _traced(self) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
+        """Several times as fast for each example, once it is traced."""
+        return tf.function(lambda index: example_at(self._split, index), autograph=False)  # type: ignore[arg-type]
+
+
+def _spread(length: int) -> Iterator[int]:
+    """All numbers below `length`, on ever finer grids."""
+    seen: set[int] = set()
+    count = SAMPLED
+    while len(seen) < length:
+        grid = np.linspace(0, length - 1, count).astype(np.int64).tolist()
+        yield from (place for place in dict.fromkeys(grid) if place not in seen)
+        seen.update(grid)
+        count = 2 * count - 1

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import Example, Kind
 
@@ -56,14 +57,16 @@ class Split(abc.ABC):
 
         Only orders that sample by class call it. It reads the whole split; override it if there is a faster way.
         """
-        numbered = tf.data.Dataset.range(len(self)).batch(1024).map(lambda indices: (indices, self.read(indices)))
-        examples = numbered.unbatch().map(lambda index, row: (index, self.fetch(row)), tf.data.AUTOTUNE)
-        if (spec := examples.element_spec[1].get("label")) is None:
-            return None
-        labels = np.full([len(self), *spec.shape], -1, spec.dtype.as_numpy_dtype)
-        for indices, found in examples.map(lambda index, x: (index, x["label"])).ignore_errors().batch(1024):
-            labels[indices.numpy()] = found.numpy()
-        return labels
+        return _column(self, "label", -1) if "label" in fields_of(self) else None
+
+    @property
+    def keypoint_pairs(self) -> Sequence[tuple[int, int]] | None:
+        """The left and right keypoints that the data names, which are the default of `KEYPOINT_PAIRS`."""
+        return None
+
+    def box_counts(self) -> np.ndarray | None:
+        """[N, 2]: each example's number of boxes, and of crowds among them. None if only reading it would tell."""
+        return None
 
 
 class Source(abc.ABC):
@@ -72,6 +75,8 @@ class Source(abc.ABC):
     Subclass it to read your own format, and pass an instance to `load` as `data`. To name it in gin or on the command
     line, register a function that makes it with `ginfeed.source`. It must not be random, and nothing checks that.
     """
+
+    needs_content_sample = False  # true where `identity` goes by the names and sizes of files, and reads none
 
     @property
     @abc.abstractmethod
@@ -112,22 +117,44 @@ def fields_of(split: Split) -> list[str]:
     return list(rows.map(tf.autograph.experimental.do_not_convert(lambda row: dict(split.fetch(row)))).element_spec)
 
 
+def example_at(split: Split, index: tf.Tensor | int) -> Example:
+    """One example, as its source gives it."""
+    rows = split.read(tf.cast(index, tf.int64)[None])
+    with faults.running_user_code():
+        return dict(split.fetch({name: values[0] for name, values in rows.items()}))
+
+
 def values_of(split: Split, field: str) -> np.ndarray:
     """Every example's value of a field, or zero if it cannot be read. It fetches only if `read` does not give it."""
     is_read: list[bool] = []
 
-    def value(index: tf.Tensor, row: Example) -> tuple[tf.Tensor, tf.Tensor]:
-        if field not in (example := split.fetch(row)):
+    def look_at(row: Example) -> tf.Tensor:
+        example = split.fetch(row)
+        if field not in example:
             raise ConfigError(f"the data has no field '{field}'. Add it to EXTRA_FIELDS.")
         is_read.append(example[field] is row.get(field))
-        return index, example[field]
+        return example[field]
 
-    rows = tf.data.Dataset.range(len(split)).batch(1024).map(lambda indices: (indices, split.read(indices))).unbatch()
-    fetched = rows.map(tf.autograph.experimental.do_not_convert(value), tf.data.AUTOTUNE)
+    tf.data.Dataset.range(1).batch(1).map(split.read).unbatch().map(tf.autograph.experimental.do_not_convert(look_at))
     if all(is_read):
         return split.read(tf.range(len(split), dtype=tf.int64))[field].numpy()
+    return _column(split, field, None)
+
+
+def _column(split: Split, field: str, unreadable: int | None) -> np.ndarray:
+    """Fetches every example for its value of a field. A bad record has `unreadable`, or zero for None."""
+    plain = tf.autograph.experimental.do_not_convert
+    rows = tf.data.Dataset.range(len(split)).batch(1024).map(lambda indices: (indices, split.read(indices))).unbatch()
+    fetched = rows.map(plain(lambda index, row: (index, split.fetch(row)[field])), tf.data.AUTOTUNE)
     spec = fetched.element_spec[1]
-    values = tf.zeros([len(split), *spec.shape], spec.dtype).numpy()
+    values, is_found = tf.zeros([len(split), *spec.shape], spec.dtype).numpy(), np.zeros(len(split), bool)
+    if unreadable is not None:
+        values[:] = unreadable
     for indices, found in fetched.ignore_errors().batch(1024):
-        values[indices.numpy()] = found.numpy()
+        values[indices.numpy()], is_found[indices.numpy()] = found.numpy(), True
+    # tf.data does not say why it skipped an example. Folds and orders must not depend on a fault of the machine.
+    for index in np.flatnonzero(~is_found).tolist():
+        split.check_storage(index)
+        with faults.skipping_bad_record():
+            values[index] = example_at(split, index)[field].numpy()
     return values

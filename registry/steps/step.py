@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.draws import Draws
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.errors import ConfigError, Error
@@ -90,7 +91,7 @@ def _refusing_schedules(names: Collection[str], with_numbers: Callable[[], objec
     try:
         yield
     except Exception as error:
-        if not names or isinstance(error, Error | tf.errors.OpError):
+        if not names or isinstance(error, (Error, *faults.FAILURES)):
             raise
         with_numbers()  # if this fails too, the schedule is not at fault
         raise ConfigError(

@@ -2,20 +2,23 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.draws import Draw
 from ginfeed.registry.core.entry import PixelRange
-from ginfeed.registry.core.fields import Example, Kind, kind_by_name
-from ginfeed.registry.geometry.transforms import Geometry
+from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.fields import DENSE, Example, Kind, kind_by_name
+from ginfeed.registry.core.tensor_types import BoolLike
 from ginfeed.registry.steps.bound_entry import BoundEntry
+from ginfeed.registry.steps.control import Conditions
 from ginfeed.registry.steps.draw_table import DrawTable, TableValues
 from ginfeed.registry.steps.samples import Samples
 
 Per = Literal["row", "example", "group", "batch"]  # what shares a draw; see `Context.per`
+_Value = TypeVar("_Value")
 
 
 class RowMetadata(NamedTuple):
@@ -53,12 +56,15 @@ class TraceState:
     keypoint_pairs: Sequence[tuple[int, int]] | None
     bound_kinds: Mapping[str, Kind]  # FIELD_KINDS
     max_boxes: int
-    missing_values: Mapping[str, float]  # of dense fields
+    missing_values: Mapping[str, float]  # as they are bound, or as the files state them
     own_index: Callable[[tf.Tensor], tf.Tensor] = lambda record: record  # in a mixture, it gives that in the source
     dense_images: frozenset[str] = frozenset()  # dense fields that came as uint8, which are padded as images are
     masks_have_own_size: bool = False  # whether `boxes_mask` was seen to differ in size from the image
+    has_boxes: bool = False  # as it was decoded
     tracks_corners: bool = False
-    transforms: tuple[Geometry, ...] = ()  # all that steps have applied
+    applies_exif: bool = False  # whether `decode.image` turned the images upright
+    # Gives [N, 2]: the heights and widths that the split's images have at this point. None if a step hides them.
+    all_sizes: Callable[[], np.ndarray] | None = None
     # The fields with no kind whose size, or the image's, is known only once there is data, and the step that warps.
     may_be_per_pixel: dict[str, BoundEntry] = dataclasses.field(default_factory=dict)
     absent: Sequence[str] = ()  # the annotations that were asked for, and that this split may lack and does
@@ -70,7 +76,8 @@ class TraceState:
     samples: Samples = dataclasses.field(default_factory=Samples)  # for decoders
     range_set_by: str = "decoding"  # for messages
     drawn_by: dict[str, BoundEntry] = dataclasses.field(default_factory=dict)  # the steps that drew, by scoped name
-    conditions: list[tf.Tensor] = dataclasses.field(default_factory=list)  # from the current step's `require`
+    conditions: Conditions = dataclasses.field(default_factory=Conditions)  # from the current step's `require`
+    may_fail: bool = False  # whether a bad record can make an op of a later step than the decoders fail
     excused: tf.Tensor | bool = False  # true while a label step works on a row that has no label
     inputs: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # the default of each `ctx.input` so far
     branch: str = ""  # the one that is being traced, after a step that makes branches
@@ -85,27 +92,56 @@ class TraceState:
 
     def copy(self) -> "TraceState":
         """A state for an extra run of some steps, which changes nothing in this one and is not watched."""
-        return dataclasses.replace(self, kinds=dict(self.kinds), conditions=[], watcher=None, ahead=None)
+        return dataclasses.replace(self, kinds=dict(self.kinds), conditions=Conditions(), watcher=None, ahead=None)
+
+    def require(self, condition: BoolLike, message: str, *values: object) -> None:
+        """Implements `ctx.require`."""
+        holds = tf.reduce_all(condition)
+        if self.excused is not False:
+            holds |= self.excused
+        if tf.executing_eagerly():
+            if not holds:
+                raise DataError(message.format(*(tf.convert_to_tensor(value).numpy().tolist() for value in values)))
+        elif tf.compat.v1.get_default_graph() is self.conditions.graph:
+            self.conditions.append(holds)
+        else:  # no tensor can leave a branch or loop that the step made itself
+            tf.raw_ops.Assert(condition=holds, data=[message])
+            self.may_fail = True
 
     def nearest_fill(self, field: str) -> float | None:
         """The padding of a field whose values are never blended, or None for a field that is interpolated."""
-        return {"mask": self.ignore_label, "mask_bits": 0, "dense": self.missing_values.get(field)}.get(
-            self.kind(field)
-        )
+        if self.kind(field) in DENSE:
+            return self.missing_values.get(field)
+        return {"mask": self.ignore_label, "mask_bits": 0}.get(self.kind(field))
 
     def class_names(self, source_names: Sequence[str] | None) -> tuple[str, ...] | None:
-        """The source's class names, if they still match the class numbers."""
-        fit = source_names is not None and not self.declared_classes and len(source_names) == self.num_classes
-        return tuple(source_names or ()) if fit else None
+        """The name of each class as steps leave them. Merged classes join their names, and a new one is `class_N`."""
+        if source_names is None or (not self.renumberings and len(source_names) != self.num_classes):
+            return None
+        merged = self._renumbered(source_names)
+        if merged is None:
+            return None
+        return tuple("+".join(names) or f"class_{number}" for number, names in enumerate(merged))
 
     def class_ids(self, source_ids: Sequence[int] | None) -> tuple[int, ...] | None:
         """The data's own id of each class as steps leave them, or -1 for a new class. None if they merged any."""
-        ids = list(enumerate(source_ids or ()))
+        merged = self._renumbered(source_ids or ())
+        if merged is None or any(len(ids) > 1 for ids in merged):
+            return None
+        return tuple(ids[0] if ids else -1 for ids in merged)
+
+    def _renumbered(self, values: Sequence[_Value]) -> list[list[_Value]] | None:
+        """For each class as steps leave them, the values of the source's classes that it is made of."""
+        numbered = list(enumerate(values))
         for new_number in self.renumberings.values():
-            ids = [(new, own) for old, own in ids if (new := new_number(old)) is not None and new >= 0]
-        by_number, count = dict(ids), self.num_classes or 0
-        is_whole = ids and len(by_number) == len(ids) and max(by_number) < count
-        return tuple(by_number.get(number, -1) for number in range(count)) if is_whole else None
+            moved = ((new_number(old), value) for old, value in numbered)
+            numbered = [(new, value) for new, value in moved if new is not None and new >= 0]
+        merged: list[list[_Value]] = [[] for _ in range(self.num_classes or 0)]
+        if not numbered or max(number for number, _ in numbered) >= len(merged):
+            return None
+        for number, value in numbered:
+            merged[number].append(value)
+        return merged
 
     def kind(self, field: str) -> Kind:
         return self.kinds.get(field) or kind_by_name(field)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.lazy_image import LazyImage
-from ginfeed.registry.geometry.transforms import Affine, Geometry, Pad, Resize, apply_transform
+from ginfeed.registry.geometry.transforms import Affine, Crop, Geometry, MoveVectors, Pad, Resize, apply_transform
 from ginfeed.registry.kernels import native
-from ginfeed.registry.kernels.resample import ImageSize
+from ginfeed.registry.kernels.resample import ImageSize, image_size
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.trace_state import TraceState
 
@@ -22,7 +22,11 @@ def warp(
     if not state.names(example, *PER_PIXEL, "boxes", "keypoints"):
         return dict(example)
     warped, size = dict(example), size_of()
-    state.transforms += (move,)
+    state.all_sizes = None
+    if isinstance(move, Crop | Pad | Affine):  # the others mean the same at any size
+        require_one_size(example, size, state)
+    if isinstance(move, Crop | Pad) and not step.entry.is_built_in:
+        move = _kept_inside(move, size, state, step)
     has_plain_masks = INSTANCE_MASKS in example.keys() - state.kinds.keys() and example[INSTANCE_MASKS].shape.rank == 3
     state.masks_have_own_size |= has_plain_masks and not fits_image(example[INSTANCE_MASKS], size)
     if has_plain_masks and not state.masks_have_own_size:  # as a plugin's step sees them, and not as bits
@@ -39,7 +43,8 @@ def warp(
                 f"it is, bind FIELD_KINDS = {{'{INSTANCE_MASKS}': 'per_box'}}"
             )
     for name in state.names(example, *PER_PIXEL):
-        warped[name] = _warp_pixels(example[name], _for_field(move, name, state), state.nearest_fill(name))
+        pixels = _moved_vectors(warped[name], move, name, state) if state.kind(name) == "flow" else warped[name]
+        warped[name] = _warp_pixels(pixels, _for_field(move, name, state), state.nearest_fill(name))
     for name in state.names(example, "boxes"):
         warped[name] = annotations.transform_boxes(example[name], move, size)
     if "boxes" in example and "boxes_valid" in example:
@@ -49,6 +54,56 @@ def warp(
     for name in state.names(example, "corners"):
         warped[name] = annotations.transform_corners(example[name], move, size)
     return warped
+
+
+def require_one_size(example: Example, size: ImageSize, state: TraceState) -> None:
+    """Raises, or makes the row a bad record, if a step has added a field of another size than the image."""
+    names = state.names(example, "image") or state.names(example, *PER_PIXEL)
+    for name in state.names(example, *PER_PIXEL):
+        value = example[name]
+        if not isinstance(value, LazyImage) and (value.shape.rank or 0) < 3:
+            continue
+        own = value.size if isinstance(value, LazyImage) else image_size(value)
+        if name == names[0] or all(side is other for side, other in zip(own, size, strict=True)):
+            continue
+        message = (
+            f"'{name}' is {{}} by {{}} pixels and '{names[0]}' is {{}} by {{}}, so one transform cannot move both. Add "
+            f"it after the steps that move pixels or, to leave it as it is, declare it 'other' with ctx.declare."
+        )
+        if not all(isinstance(side, int) for side in (*own, *size)):
+            state.require(tf.stack(own) == tf.stack(size), message, *own, *size)
+        elif tuple(own) != tuple(size):
+            raise ConfigError(message.format(*own, *size))
+
+
+def _kept_inside(move: Crop | Pad, size: ImageSize, state: TraceState, step: BoundEntry) -> Crop | Pad:
+    """Makes the row a bad record if a plugin's window does not fit. Compiled, it would be shifted in silence."""
+    numbers = [side if isinstance(side, int) else tf.cast(side, tf.int32) for side in move[:4]]
+    corner, sides = numbers[:2], numbers[2:]
+    inner, outer = (sides, size) if isinstance(move, Crop) else (size, sides)
+    room = [whole - part for whole, part in zip(outer, inner, strict=True)]
+    fits = [(start >= 0) & (start <= most) for start, most in zip(corner, room, strict=True)]
+    if all(each is True for each in fits):
+        return move
+    message = (
+        f"{step!r} gave a {type(move).__name__} with the top {{}}, left {{}}, height {{}} and width {{}}, which does "
+        "not fit its image of {} by {} pixels. Keep the window within ctx.size(example)."
+    )
+    state.require(tf.stack(fits), message, *numbers, *size)
+    if not any(map(tf.is_tensor, (*corner, *room))):
+        raise ConfigError(message.format(*numbers, *size))
+    state.may_fail |= any(map(tf.is_tensor, room))  # a window that is too large fits nowhere
+    top, left = tf.unstack(tf.maximum(tf.minimum(tf.stack(corner), tf.stack(room)), 0))
+    return move._replace(top=top, left=left)
+
+
+def _moved_vectors(flow: tf.Tensor | LazyImage, move: Geometry, name: str, state: TraceState) -> tf.Tensor | LazyImage:
+    if isinstance(move, Crop | Pad):
+        return flow
+    if isinstance(move, Affine) and isinstance(move.fill, str):
+        raise ConfigError(f"its fill '{move.fill}' would copy '{name}' without mirroring the vectors. Bind a number.")
+    vectors = MoveVectors(move, state.missing_values.get(name))
+    return flow.then(vectors) if isinstance(flow, LazyImage) else vectors.apply_to_image(flow)
 
 
 def fill_of(field: str, fill: float, state: TraceState) -> float:
@@ -81,10 +136,12 @@ def refuse_if_per_pixel(name: str, shape: Sequence[int], size: Sequence[int], st
             f"{problem} Instance masks follow under the name '{INSTANCE_MASKS}'. To leave it as it is, bind "
             f"FIELD_KINDS = {declared | {name: 'per_box'}}"
         )
+    axes = "" if is_first else " Its channels must come last."
+    likely = "mask" if state.kind(name) == "label" else "flow" if "flow" in name and shape[-1] == 2 else "dense"
     raise ConfigError(
-        f"{problem} Say what it is: 'dense' for values such as depth or a target image, 'mask' for class ids, 'image' "
-        f"for one more input, or 'other' if it must not move.{' Its channels must come last.' * (not is_first)} Bind "
-        f"FIELD_KINDS = {declared | {name: 'mask' if state.kind(name) == 'label' else 'dense'}}"
+        f"{problem} Say what it is: 'dense' for values such as depth or a target image, 'flow' for vectors, 'mask' for "
+        f"class ids, 'image' for one more input, or 'other' if it must not move.{axes} Bind "
+        f"FIELD_KINDS = {declared | {name: likely}}"
     )
 
 
@@ -100,7 +157,7 @@ def _warp_pixels(pixels: tf.Tensor | LazyImage, move: Geometry, nearest_fill: fl
 def _for_field(move: Geometry, field: str, state: TraceState) -> Geometry:
     if state.kind(field) == "mask_bits":
         return _unreflected(move)
-    if state.kind(field) != "dense" or field in state.dense_images:
+    if state.kind(field) not in DENSE or field in state.dense_images:
         return move
     if isinstance(move, Resize):
         return move._replace(rounded=False)

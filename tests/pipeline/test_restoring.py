@@ -43,7 +43,7 @@ def test_an_evaluations_own_boxes_score_an_ap_of_one(tmp_path, lines):
 
     results, class_ids = [], pipe.info("val").class_ids
     for batch in pipe.iterate("val"):
-        assert ("image_corners" in batch) == bool(lines)
+        assert "image_corners" in batch
         boxes = ginfeed.restore_boxes(batch["boxes"], batch)
         for row, box in zip(*np.nonzero(batch["boxes_valid"]), strict=True):
             x0, y0, x1, y1 = boxes[row, box].tolist()
@@ -61,30 +61,58 @@ def row_after(steps, *lines):
     return at_once(ginfeed.load(data=data, batch_size=1, bindings=bindings), "test")
 
 
-def test_any_geometry_is_undone_once_the_advice_is_followed():
-    steps = "@augment.resize(), @augment.flip(), @augment.quarter_turn()"
-    lines = "augment.resize.size = (50, 41)", "augment.flip.probability = 1", "augment.quarter_turn.turns = 1"
-    row = row_after(steps, *lines)
-    with pytest.raises(ginfeed.DataError, match="Add 'image_corners' to EXTRA_FIELDS"):
-        ginfeed.restore_boxes(row["boxes"], row)
-    row = row_after(steps, *lines, "EXTRA_FIELDS = ['image_corners']")
-    np.testing.assert_allclose(ginfeed.restore_boxes(row["boxes"], row), BOXES[0], atol=1e-4)
-    np.testing.assert_allclose(ginfeed.restore_boxes([[-9, -9, 99, 99]], row), [[0, 0, 30, 20]], atol=1e-4)
-    with pytest.raises(ginfeed.DataError, match="takes boxes of the shape"):
-        ginfeed.restore_boxes(BOXES, row)
-    with pytest.raises(ginfeed.DataError, match="For one image"):
-        ginfeed.restore_boxes([BOXES[0], BOXES[0, :1]], row)
-
-
-def test_a_crop_that_the_sizes_do_not_tell_is_refused():
-    row = row_after(
-        "@augment.resize_to_fit(), @augment.crop_or_pad()",
-        "augment.resize_to_fit.longer_side = 60",
-        "augment.crop_or_pad.size = 32",
-        "augment.crop_or_pad.pad_at = 'top_left'",
+def boxed(*lines, files=(), training=False):
+    data = ginfeed.from_arrays(
+        train={"image": noise(4, 30, 40), "boxes": [[[4, 6, 20, 18]]] * 4, "boxes_label": [[0]] * 4}
     )
-    with pytest.raises(ginfeed.DataError, match="were cropped"):
-        ginfeed.restore_boxes(row["boxes"], row)
+    return ginfeed.load(*files, data=data, batch_size=4, bindings=list(lines)).batch_at("train", 0, training=training)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Pipeline.eval = [@augment.resize()]", "resize.size = 16"],
+        ["Pipeline.eval = [@augment.quarter_turn(), @augment.resize(), @augment.flip()]", "resize.size = 16"],
+        [
+            "Pipeline.eval = [@augment.resize_to_fit(), @augment.crop_or_pad()]",
+            "resize_to_fit.longer_side = 80",
+            "crop_or_pad.size = 76",
+        ],
+    ],
+)
+def test_any_geometry_of_evaluation_is_undone(lines):
+    batch = boxed(*lines)
+    np.testing.assert_allclose(ginfeed.restore_boxes(batch["boxes"], batch)[:, 0], [[4, 6, 20, 18]] * 4, atol=1e-3)
+
+
+def test_a_training_batch_is_refused_until_it_has_its_corners():
+    lines = ["IMAGE_SIZE = 64", "random_scale.max_scale = 1", "flip.probability = 1"]
+    batch = boxed(*lines, files=["detection.gin"], training=True)
+    with pytest.raises(ginfeed.DataError, match="add 'image_corners' to EXTRA_FIELDS"):
+        ginfeed.restore_boxes(batch["boxes"], batch)
+    batch = boxed(*lines, "EXTRA_FIELDS = ['image_corners']", files=["detection.gin"], training=True)
+    np.testing.assert_allclose(ginfeed.restore_boxes(batch["boxes"], batch)[:, 0], [[4, 6, 20, 18]] * 4, atol=1e-3)
+
+
+def test_a_mosaic_is_refused_even_with_its_corners():
+    batch = boxed("IMAGE_SIZE = 64", "EXTRA_FIELDS = ['image_corners']", files=["yolo.gin"], training=True)
+    with pytest.raises(ginfeed.DataError, match="mosaic"):
+        ginfeed.restore_boxes(batch["boxes"], batch)
+
+
+@pytest.mark.parametrize(("preset", "size"), [("segmentation.gin", (150, 250)), ("deeplab.gin", (600, 1000))])
+def test_restore_size_undoes_each_preset_s_own_resize(preset, size):
+    ramp = np.broadcast_to(np.arange(size[1], dtype=np.float32)[:, None], [*size, 3])
+    lines = ["NORMALIZE = []", "decode.image.value_range = (0, 255)"]
+    pipe = ginfeed.load(preset, data=ginfeed.from_arrays(test={"image": [ramp]}), batch_size=1, bindings=lines)
+    batch = pipe.batch_at("test", 0)
+    restored = ginfeed.restore_size(batch["image"][0], batch["resized_size"][0], batch["original_size"][0])
+    np.testing.assert_allclose(restored[:, 1:-1], ramp[:, 1:-1], atol=0.01)
+
+
+def test_restore_size_asks_where_either_preset_could_have_given_the_sizes():
+    with pytest.raises(ginfeed.DataError, match="align_corners=False"):
+        ginfeed.restore_size(np.zeros([64, 64]), (32, 64), (100, 200))
 
 
 def test_predictions_on_images_alone_are_restored_after_centred_padding():

@@ -24,8 +24,6 @@ PARAMETERS = {
     "gaussian_blur": {"radius": 2},
     "inception_color": {"fast_mode": False},
     "keep_resized": {"size": 16},
-    # At 10, a shear of 0.3 samples halfway between pixels, and XLA's fused multiply-add rounds some the other way.
-    "randaugment": {"magnitude": 9.3},
     "pad_to_size": {"size": 16},
     "random_crop": {"size": 10},
     "resize_to_fit": {"longer_side": 10},
@@ -61,7 +59,7 @@ def aside(example, ctx, *, name: str = "", steps=()):
 aside.__module__ = "ginfeed.tests"  # it only holds built-ins, so like them it need not be tried for hidden randomness
 
 
-def pipeline_of(names):
+def pipeline_of(names, *more_lines):
     """Each augmenter is in a step of its own, `NAME/augment.test.aside`, with what it needs before and after it."""
     lines = ["Pipeline.fields = ['image', 'prev_image', 'boxes']", "MAX_BOXES = 2"]
     lines += [f"Pipeline.train = [{', '.join(f'@{name}/augment.test.aside()' for name in names)}]"]
@@ -73,7 +71,7 @@ def pipeline_of(names):
             steps, lines = [*steps, "resize"], [*lines, f"{name}/augment.resize.size = 10"]
         references = f"[{', '.join(f'@augment.{step}()' for step in steps)}]"
         lines += binding_lines(f"{name}/augment.test.aside", {"name": name, "steps": references})
-    return ginfeed.load(data=DATA, batch_size=4, bindings=lines)
+    return ginfeed.load(data=DATA, batch_size=4, bindings=[*lines, *more_lines])
 
 
 def made_by(name, batch):
@@ -143,6 +141,14 @@ def test_an_augmenter_compiles_and_keeps_the_promises(name, together):
         assert np.isfinite(rows).all()
         if (expected := together.uncompiled[field]).dtype.kind == "f":
             np.testing.assert_allclose(rows, expected, rtol=1e-4, atol=2e-3)
+        elif name == "randaugment":
+            # Its shear of 0.3 samples halfway between pixels, and XLA's fused multiply-add may round to the other one.
+            # A shear of 0.3 does so in one of 12 rows or in two of 16 columns, which are then shifted by one pixel.
+            padded = np.pad(expected.astype(int), [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=128)
+            shifted = [padded[:, 1 + y : 13 + y, 1 + x : 17 + x] for y, x in [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)]]
+            is_same = np.abs(np.array(shifted) - rows).max(-1) <= 1
+            is_inner = np.pad(np.ones([10, 14], bool), 1)  # what is shifted in at the edge is not in `expected`
+            assert is_same.any(0)[:, is_inner].all() and (~is_same[0]).mean((1, 2)).max() <= 1 / 12 + 2 / 16
         else:  # a pixel on the edge between two levels may be truncated to either
             assert_close(rows, expected, atol=int(expected.dtype == np.uint8))
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -11,12 +11,12 @@ import tensorflow as tf
 from ginfeed.compiler import row_metadata
 from ginfeed.compiler.step_runner import StepRunner
 from ginfeed.registry.codecs import pillow_files
-from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.fields import PER_PIXEL
 from ginfeed.registry.geometry.lazy_image import at_once
-from ginfeed.runtime.bad_records import plain_message
+from ginfeed.registry.steps.source import example_at
 from ginfeed.runtime.split_loader import SplitLoader
-from ginfeed.tools.support import check_losses, console, reading
+from ginfeed.tools.support import console, reading
 
 _LIBJPEG_WARNING = "Corrupt JPEG data: "
 _HALF = 128  # only an image that is darker is looked at closely
@@ -35,13 +35,9 @@ class ExampleFacts:
     labels: tuple[int, ...] = ()
     brightest: int = 255  # the highest value of the decoded image
     is_one_color: bool = False  # known only if it is dark
-    is_16_bit: bool = False  # likewise
     boxes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros([0, 4]))  # before any step moves them
     mask_values: tuple[int, ...] | None = None
-    decoded_mask_values: tuple[int, ...] = ()  # before any step pads the mask with the ignore label
     ignored_orientation: int | None = None  # an EXIF orientation that the config does not apply
-    losses: Sequence[check_losses.Loss] = ()
-    not_finite: Sequence[str] = ()  # the fields that hold NaN or infinity, and should not
 
 
 class Inspector:
@@ -51,33 +47,28 @@ class Inspector:
         self._loader = loader
         self._traced_inspect = reading.traced(self._inspect)
         self._ignores_exif = not reading.decode_options(loader.config).apply_exif
-        self._conversion = reading.conversion(loader.config)
         self.jpeg_warnings: dict[int, str] = {}  # by index
 
     def __call__(self, index: int) -> ExampleFacts:
         try:
             if not (found := self._traced_inspect(index))["is_valid"]:
                 return ExampleFacts(problem=self._failed_requirement(index))
-        except tf.errors.OpError as error:  # in a graph, an op may fail before the assertion that explains it
+        except faults.FAILURES as error:  # in a graph, an op may fail before the assertion that explains it
             self._loader.selection.split.check_storage(index)
-            return ExampleFacts(problem=self._failed_requirement(index, plain_message(error)), is_readable=False)
+            return ExampleFacts(problem=self._failed_requirement(index, faults.cause_of(error)), is_readable=False)
         facts = ExampleFacts(labels=_class_numbers(found.get("label", np.zeros(0))))
         if "mask" in found:
             facts.mask_values = tuple(sorted(found["mask"].tolist()))
-            facts.decoded_mask_values = tuple(found.get("decoded_mask", found["mask"]).tolist())
         facts.boxes = found.get("boxes", facts.boxes)
-        for name, file in found["files"].items():
-            facts.losses = [*facts.losses, *check_losses.losses(name, file, self._conversion)]
-        facts.not_finite = [name for name, is_finite in found["is_finite"].items() if not is_finite]
         if "stored" in found:
             stored = reading.as_bytes(found["stored"])
             facts.digest, facts.num_bytes = hashlib.blake2b(stored, digest_size=16).digest(), len(stored)
             facts.size = tuple(found["size"].tolist())
             facts.brightest, facts.is_one_color = int(found.get("brightest", 255)), bool(found.get("is_one_color"))
-            if isinstance(found["stored"], bytes):
-                facts.is_16_bit = facts.brightest < _HALF and pillow_files.is_16_bit(stored)
-                if self._ignores_exif and not stored.startswith(_TIFF_STARTS):  # a TIFF's is always applied
-                    facts.ignored_orientation = turn if (turn := int(pillow_files.orientation(stored))) > 1 else None
+            is_file = isinstance(found["stored"], bytes)
+            if is_file and self._ignores_exif and not stored.startswith(_TIFF_STARTS):  # a TIFF's is always applied
+                orientation = int(pillow_files.orientation(stored))
+                facts.ignored_orientation = orientation if orientation > 1 else None
         return facts
 
     @contextlib.contextmanager
@@ -98,7 +89,7 @@ class Inspector:
         """Decodes and transforms an example, and gives the tensors that `ExampleFacts` are made from."""
         loader = self._loader
         found: dict[str, object] = {}
-        stored = reading.fetch(loader.selection.split, index)
+        stored = example_at(loader.selection.split, index)
         metadata = row_metadata.metadata_of(loader.config.seed, index)
         runner = StepRunner(at_once, state := loader.planner.new_state(), metadata, stored, {})
         runner.decode(loader.config.steps["decode"], loader.config, loader.plan.size)
@@ -108,12 +99,6 @@ class Inspector:
             name: value for name, value in runner.example.items() if name in images or state.kind(name) in PER_PIXEL
         }
         decoded = [tf.reshape(value, [-1])[0] for value in pixels.values()]  # keeps decoding from being pruned
-        found["files"] = {name: stored[name] for name in images if name in stored and stored[name].dtype == tf.string}
-        found["is_finite"] = {
-            name: tf.reduce_all(tf.math.is_finite(value))
-            for name, value in pixels.items()
-            if value.dtype.is_floating and name not in state.missing_values
-        }
         if "image" in stored and "image" in images:
             found |= {"stored": stored["image"], "size": tf.shape(runner.example["image"])[:2]}
             if (image := runner.example["image"]).dtype == tf.uint8:
@@ -121,8 +106,6 @@ class Inspector:
                 found["is_one_color"] = tf.cond(
                     brightest < _HALF, lambda: tf.reduce_all(image == image[0, 0]), lambda: False
                 )
-        if "mask" in runner.example:
-            found["decoded_mask"] = _distinct(runner.example["mask"])
         if "boxes" in runner.example:
             found["boxes"] = tf.boolean_mask(runner.example["boxes"], runner.example["boxes_valid"])
         runner.transform(loader.config)
@@ -139,8 +122,8 @@ class Inspector:
         try:
             with tf.device("CPU"):
                 self._inspect(tf.constant(index, tf.int64))
-        except (DataError, tf.errors.OpError) as error:
-            return plain_message(error)
+        except faults.FAILURES as error:
+            return faults.cause_of(error)
         return otherwise
 
 

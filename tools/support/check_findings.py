@@ -1,6 +1,7 @@
 """Reads every example for `ginfeed check`, and turns what it learns into findings and counts."""
 
 import collections
+import dataclasses
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,15 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ginfeed.registry.core import similar_names
-from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.errors import DataError, UnfitDataError
 from ginfeed.runtime.engine import Engine
 from ginfeed.tools.support import reading
 from ginfeed.tools.support.check_example import ExampleFacts, Inspector
 from ginfeed.tools.support.check_report import Report, Summary
 
-_WHITE = 255
-_MAX_GREY_LEVELS = 16
-_DARK_16_BIT, _DARK = 64, 16  # the first is what 14 bits of 16 come to
+_DARK = 16
 _MANY_CLASSES = 20  # with fewer, one example of each may be a small trial
 
 
@@ -30,12 +29,13 @@ class _Seen(NamedTuple):
 
 def check(engine: Engine, splits: Sequence[str], report: Report) -> None:
     """Reads every example of these splits into the report."""
-    first_seen, mask_ids = dict[bytes, _Seen](), set[int]()
+    first_seen: dict[bytes, _Seen] = {}
     for split in splits:
         try:
-            if engine.data.default_training(split) is not False:
-                engine.loader(split, training=True)  # a mistake in the training steps should show now too
-            mask_ids |= _check_split(engine, split, report, first_seen)
+            engine = _planned(engine, split, report)
+            _check_split(engine, split, report, first_seen)
+        except UnfitDataError as error:
+            report.add_refusal(split, error)
         except DataError as error:
             report.add("unreadable_split", split, str(error))
     if report.splits:
@@ -47,20 +47,32 @@ def check(engine: Engine, splits: Sequence[str], report: Report) -> None:
             # Counting the classes reads every split, so one that is reported as unreadable fails it too.
             if all(finding.kind != "unreadable_split" for finding in report.findings):
                 report.add("unreadable_split", "counting the classes", str(error))
-    _check_grey_levels(engine, sorted(mask_ids), report)
     _check_names(engine, report)
     report.sort()
 
 
-def _check_split(engine: Engine, split: str, report: Report, first_seen: dict[bytes, _Seen]) -> set[int]:
-    """Gives the ids that its masks hold."""
+def _planned(engine: Engine, split: str, report: Report) -> Engine:
+    """Plans a split's streams. If one is refused, this gives an engine that can still look for the records at fault."""
+    try:
+        if engine.data.default_training(split) is not False:
+            engine.loader(split, training=True)  # a mistake in the training steps should show now too
+        engine.loader(split, training=False)
+    except UnfitDataError as error:
+        report.add_refusal(split, error)
+        masking = Engine(dataclasses.replace(engine.config, on_error="mask"))
+        masking.data = engine.data
+        return masking
+    return engine
+
+
+def _check_split(engine: Engine, split: str, report: Report, first_seen: dict[bytes, _Seen]) -> None:
     loader = engine.loader(split, training=False)
     inspector, describe = Inspector(loader), loader.selection.split.describe
     selection = loader.selection
     if engine.config.select and engine.data.default_training(split) is not False:  # a fold is only a part of it
         selection = selection.only(np.union1d(selection.all_indices(), engine.selection(split, True).all_indices()))
     summary, sizes, counts = Summary(examples=len(selection)), [], collections.Counter[int]()
-    mask_ids, has_labels = set[int](), "label" in loader.plan.fields
+    has_labels = "label" in loader.plan.fields
     for index, facts in reading.map_examples(inspector, selection, "Checking", inspector.catching_jpeg_warnings):
         for kind, problem in _example_findings(facts, inspector.jpeg_warnings.get(index), engine):
             report.add(kind, describe(index), problem)
@@ -75,14 +87,12 @@ def _check_split(engine: Engine, split: str, report: Report, first_seen: dict[by
                 problem = f"it is the same as {describe(first.example)}, which has another label."
                 report.add("conflicting_labels", describe(index), problem)
         counts.update(facts.labels or set(_classes_of(facts.mask_values or (), engine).values()))
-        mask_ids.update(facts.decoded_mask_values)
     for name, sides in zip(("height", "width"), zip(*sizes, strict=True), strict=False):
         summary.sizes[name] = min(sides), statistics.median_low(sides), max(sides)
     summary.class_counts = dict(sorted(counts.items()))
     report.splits[split] = summary
     if split == "train" and has_labels and len(counts) == counts.total() == summary.examples >= _MANY_CLASSES:
         report.add("class_per_example", split, f"each of its {len(counts):,} examples has a class of its own.")
-    return mask_ids
 
 
 def _example_findings(facts: ExampleFacts, jpeg_warning: str | None, engine: Engine) -> Iterator[tuple[str, str]]:
@@ -93,13 +103,7 @@ def _example_findings(facts: ExampleFacts, jpeg_warning: str | None, engine: Eng
         yield "jpeg_stray_bytes" if "extraneous" in jpeg_warning else "corrupt_jpeg", f"{jpeg_warning}."
     if facts.ignored_orientation:
         yield "exif_ignored", f"it has the orientation {facts.ignored_orientation}, so it is read rotated or mirrored."
-    is_dark_16_bit = facts.is_16_bit and facts.brightest < _DARK_16_BIT
-    yield from (loss for loss in facts.losses if not (is_dark_16_bit and loss.kind == "cut_to_8_bits"))
-    yield from (("not_finite", f"its {name} holds NaN or infinity.") for name in facts.not_finite)
-    if is_dark_16_bit:
-        limit = 256 * (facts.brightest + 1)
-        yield "dark_16_bit", f"its values are all below {limit:,}, and 65,535 is white, so it is read nearly black."
-    elif facts.brightest < _DARK and not facts.is_one_color:
+    if facts.brightest < _DARK and not facts.is_one_color:
         yield "dark_image", f"its highest value is {facts.brightest} of 255, so it is nearly black."
     yield from _box_findings(facts)
     if facts.mask_values is not None:
@@ -126,25 +130,6 @@ def _box_findings(facts: ExampleFacts) -> Iterator[tuple[str, str]]:
             "box_outside",
             f"much of its box [{corners}] lies outside the image, of {extent[0]} by {extent[1]} pixels.",
         )
-
-
-def _check_grey_levels(engine: Engine, ids: Sequence[int], report: Report) -> None:
-    """Masks that were saved to be looked at hold 0 and 255, and any other classes evenly between."""
-    bound = reading.decoder_arguments(engine.config, "decode.mask")
-    is_partial = any(finding.kind == "bad_annotation" for finding in report.findings)  # other ids may be among those
-    if is_partial or bound.get("remap") or bound.get("colors") or not 2 <= len(ids) <= _MAX_GREY_LEVELS:
-        return
-    if ids[-1] != _WHITE or np.abs(ids - np.linspace(0, _WHITE, len(ids))).max() > 1:
-        return
-    problem = f"they hold only {ids}, which look like grey levels and not like classes."
-    if engine.config.ignore_label == _WHITE:
-        problem += f" {_WHITE} is IGNORE_LABEL, so nothing that is white is learnt."
-    remedy = f"Bind decode.mask.remap = { {level: number for number, level in enumerate(ids)} }."
-    if engine.num_classes not in (None, len(ids)):
-        remedy += f" Then bind NUM_CLASSES = {len(ids)}."
-    # These would only follow from it, and their remedies would mislead.
-    report.findings = [each for each in report.findings if each.kind not in ("class_missing", "empty_mask")]
-    report.add("grey_level_masks", "the masks", problem, remedy)
 
 
 def _check_names(engine: Engine, report: Report) -> None:

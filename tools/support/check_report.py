@@ -5,13 +5,10 @@ import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 
+from ginfeed.registry.core.errors import UnfitDataError
 from ginfeed.registry.core.notices import Notice
 
 _OR_MASK = "or leave them out with @select.exclude(), or bind ON_ERROR = 'mask' to keep such rows with `valid` false."
-_KEEP_OR_LAY = (
-    "To keep it, bind decode.image.channels = 'keep'. If it is alpha, bind decode.image.background = 255 to lay the "
-    "image on white, or decode.image.has_alpha = True to drop it."
-)
 # Each kind of finding, in the order of the report: its level and its remedy. Scripts rely on these names.
 _KINDS = {
     "unreadable_split": ("error", "Do as the message says, and check again."),
@@ -19,7 +16,6 @@ _KINDS = {
     "corrupt_jpeg": ("error", "Replace or remove these. They decode, but part of the image is wrong."),
     "bad_annotation": ("error", f"Mend the data or the config, {_OR_MASK}"),
     "class_not_in_train": ("error", "Spell the class as train does, or add examples of it to train."),
-    "grey_level_masks": ("warning", "Bind decode.mask.remap, to give each level its class."),
     "class_missing": ("warning", "Add examples, or expect no score for it. Do the labels count from 0?"),
     "class_count": ("warning", "Unless this is intended, bind NUM_CLASSES = None to take it from the data."),
     "class_per_example": ("warning", "Read the labels from the column or the folders that hold the classes."),
@@ -30,19 +26,12 @@ _KINDS = {
     "boxes_in_fractions": ("warning", "Multiply them by the image's width and height, or bind the source's format."),
     "empty_box": ("warning", "Mend or remove these. If there are many, check the boxes' format."),
     "box_outside": ("warning", "Check the boxes' format with `ginfeed preview`. Is x1, y1 read as width, height?"),
-    "dark_16_bit": ("warning", "Bind decode.image.value_range to the data's range, such as (0, 4095) for 12 bits."),
-    "cut_to_8_bits": ("warning", "To keep all, bind decode.image.value_range = (0, 65535), or the data's range."),
-    "dropped_band": ("warning", _KEEP_OR_LAY),
-    "dropped_pages": ("warning", "Save one page a file."),
-    "not_finite": ("warning", "Replace them in the data or, in a dense field, say so: MISSING_VALUES = {NAME: 'nan'}."),
     "dark_image": ("warning", "Look at these. Are they masks, or values in 0..1 that were saved unscaled?"),
     "jpeg_stray_bytes": ("warning", "Look at these. Some cameras write such bytes, and so does damage."),
     "exif_ignored": ("warning", "Bind decode.image.exif = 'apply' to see them as a person does."),
     "conflicting_labels": ("warning", "Remove the one whose label is wrong."),
     "duplicate_across_splits": ("warning", "Remove one of each pair, or evaluation will overrate the model."),
 }
-# The decoder warns of these too, but only for a split's first example.
-_FOUND_IN_EVERY_FILE = ("cut_to_8_bits", "dropped_band", "dropped_pages", "not_finite")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,6 +88,13 @@ class Report:
         level, usual = _KINDS[kind]
         self.findings.append(Finding(level=level, kind=kind, where=where, problem=problem, remedy=remedy or usual))
 
+    def add_refusal(self, split: str, error: UnfitDataError) -> None:
+        """Files why a stream would not start, once."""
+        remedy = _KINDS["unreadable_split"][1]
+        finding = Finding(level="error", kind=error.kind, where=split, problem=str(error), remedy=remedy)
+        if finding not in self.findings:
+            self.findings.append(finding)
+
     def sort(self) -> None:
         """Errors come first, then the sources' warnings, which may explain the others."""
         ranks = {kind: rank for rank, kind in enumerate(_KINDS)}
@@ -137,8 +133,6 @@ class _Collector(logging.Handler):
         if (notice := getattr(record, "notice", plain)) in self._seen:
             return
         self._seen.add(notice)
-        if notice.kind in _FOUND_IN_EVERY_FILE:
-            return
         if is_warning:
             self._report.findings.append(
                 Finding(

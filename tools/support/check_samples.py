@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.config.settings import sources_of
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name
 from ginfeed.registry.geometry import annotations
+from ginfeed.registry.steps.source import example_at
 from ginfeed.runtime.engine import Engine
-from ginfeed.tools.support import reading
 from ginfeed.tools.support.check_report import Report, Sample
 
 _EXAMPLES_TRIED = 8
@@ -34,8 +35,8 @@ def open_data(engine: Engine, splits: Sequence[str], report: Report) -> list[str
         with contextlib.suppress(DataError):  # it is reported with the classes' counts
             names = names or engine.source.class_names
         for index in itertools.islice(selection, _EXAMPLES_TRIED):
-            with contextlib.suppress(DataError, tf.errors.OpError), tf.device("CPU"):  # reported when its turn comes
-                example = reading.fetch(selection.split, tf.constant(index, tf.int64))
+            with faults.skipping_bad_record(), tf.device("CPU"):
+                example = example_at(selection.split, tf.constant(index, tf.int64))
                 kinds = {**selection.split.kinds, **engine.config.field_kinds}
                 fields = {
                     name: _in_words(name, kinds.get(name) or kind_by_name(name), example, names or ())

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from ginfeed.registry.codecs import band_files, image_files, npy_files, pillow_files, raw_pixels
+from ginfeed.registry.codecs import band_files, image_files, npy_files, pillow_files, raw_pixels, tiff_files
 from ginfeed.registry.core.errors import DataError
 from ginfeed.tools.support import reading
 
@@ -19,6 +19,7 @@ class Pixels(NamedTuple):
 
     values: np.ndarray  # [H, W, C]
     has_alpha: bool = False  # whether its file marks the last band so
+    conventions: tiff_files.Conventions = tiff_files.Conventions()
 
     @property
     def size(self) -> Size:
@@ -39,7 +40,7 @@ class Reader:
         if is_8_bit_png or value.startswith((image_files.JPEG_START, raw_pixels.START)):
             values, has_alpha = self._in_graph(value)
             return Pixels(values, bool(has_alpha))
-        return Pixels(*band_files.read(value, self._options))
+        return Pixels(*band_files.read(value, self._options), tiff_files.conventions(value))
 
 
 def resized(values: np.ndarray, size: Size, resampling: Image.Resampling) -> np.ndarray:
@@ -73,8 +74,13 @@ def _in_dtype(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def lossless(pixels: Pixels) -> bytes:
-    """A PNG, which is decoded in graph, if that holds these bands and means the same by them. Otherwise a .npy."""
-    values = pixels.values
+    """A PNG, which is decoded in graph, if that holds these bands and means the same by them. Otherwise a .npy.
+
+    Values that only a TIFF's tags explain stay in a TIFF.
+    """
+    values, conventions = pixels.values, pixels.conventions
+    if conventions.missing is not None or (conventions.is_inverted and values.dtype != np.uint8):
+        return tiff_files.encode(values, pixels.has_alpha, conventions)
     if values.dtype.str[1:] in ("u1", "u2") and values.shape[2] - pixels.has_alpha in (1, 3):
         with tf.device("CPU"):
             return tf.io.encode_png(values.astype(values.dtype.name)).numpy()
@@ -82,10 +88,6 @@ def lossless(pixels: Pixels) -> bytes:
         raise DataError(
             f"it has {values.shape[2]} bands of {values.dtype.name}, and no format that pack writes can mark the last "
             "as alpha. Pack it without --max_side, or save it with no such mark."
-        )
-    if npy_files.has_channels_first(values.shape):
-        raise DataError(
-            f"its shape {values.shape} would be read back as bands first. Save it as a TIFF, and copy that."
         )
     return npy_files.encode(values)
 

@@ -1,6 +1,7 @@
 """Shrinks and encodes an example's images for `ginfeed pack`, and scales its other fields to match."""
 
 import contextlib
+import copy
 import logging
 from typing import Literal
 
@@ -9,14 +10,18 @@ import tensorflow as tf
 from PIL import Image
 
 from ginfeed.config.settings import Config
-from ginfeed.registry.codecs import band_files, exif, image_files, pillow_files, python_files, raw_pixels
+from ginfeed.registry.codecs import band_files, image_files, losses, pillow_files, python_files, raw_pixels
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, Example, Kind, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, Example, Kind, kind_in
+from ginfeed.registry.decoders import probing
 from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.geometry import annotations
+from ginfeed.registry.steps.samples import Samples
+from ginfeed.registry.steps.source import Split
 from ginfeed.tools.support import pack_bands, pack_masks, reading
 from ginfeed.tools.support.pack_bands import Pixels, Size
 
+_NEAREST = Image.Resampling.NEAREST
 _log = logging.getLogger("ginfeed")
 
 
@@ -28,24 +33,37 @@ class Repacker:
     ) -> None:
         self._config, self._encoding, self._max_side, self._quality = config, encoding, max_side, quality
         self._conversion, (dct, apply_exif) = reading.conversion(config), reading.decode_options(config)
-        options = self._conversion.file_options(dct, apply_exif)
-        self._options = options._replace(with_transparency=not self._conversion.keeps_alpha)
+        self._options = self._conversion.file_options(dct, apply_exif)
+        threshold = reading.decoder_arguments(config, "decode.mask").get("threshold")
+        self._mask_options = pack_masks.MaskOptions(apply_exif, has_threshold=bool(threshold))
+        self._allows_dim: dict[str, bool] = {}  # by field
         self._read_image = pack_bands.Reader(self._options)
-        if "dense" in config.field_kinds.values():
-            self._read_dense = pack_bands.Reader(band_files.Options(dct, apply_exif))
+        if set(DENSE) & set(config.field_kinds.values()):
+            self._read_dense = pack_bands.Reader(band_files.Options(dct, apply_exif, axes=self._conversion.axes))
         self._orientation = reading.traced(image_files.orientation, tf.string) if apply_exif else None
         self._warnings: dict[str, object] = {}
+
+    def for_split(self, split: Split) -> "Repacker":
+        """The function for one split. Where the pack would lose its pictures, this raises as `decode.image` does."""
+        own, samples, config = copy.copy(self), Samples(split), self._config
+        names = [name for name in config.fields if kind_in(config.fields, name) == "image"]
+        if self._encoding != "keep" or self._max_side:
+            with tf.device("CPU"):
+                own._allows_dim = {name: probing.check_images(samples, name, self._conversion, True) for name in names}
+        return own
 
     def __call__(self, example: Example) -> Example:
         """Images, masks and dense fields become bytes. Files are decoded even if they are kept, to find bad ones."""
         images = {name: self._read_image(example[name]) for name in self._names(example, "image")}
-        dense = {name: self._read_dense(example[name]) for name in self._names(example, "dense")}
-        repacked = {**example, **{name: self._encode_image(example[name], pixels) for name, pixels in images.items()}}
+        dense = {name: self._read_dense(example[name]) for name in self._names(example, *DENSE)}
+        repacked = {
+            **example,
+            **{name: self._encode_image(name, example[name], pixels) for name, pixels in images.items()},
+        }
         if not (images or dense):
             return repacked
         size = images.get("image", next(iter((images | dense).values()))).size
-        is_turned = bool(dense) or annotations.AS_STORED in example
-        orientation = self._orientation_of(example.get("image")) if is_turned else 1
+        orientation = self._orientation_of(example.get("image")) if annotations.AS_STORED in example else 1
         repacked |= _annotations_in_pixels(example, size, orientation)
         for mark in (annotations.IN_FRACTIONS, annotations.AS_STORED):
             repacked.pop(mark, None)
@@ -53,10 +71,11 @@ class Repacker:
             raise DataError(f"its image has the height and width {size[::-1]}, but its annotation has {stated}.")
         for name in self._names(example, "mask"):
             own = images[image_name].size if (image_name := name.removesuffix("mask") + "image") in images else size
-            repacked[name] = pack_masks.encode_mask(name, example[name], own, self._shrunk_size(own))
+            repacked[name] = pack_masks.encode_mask(
+                name, example[name], own, self._shrunk_size(own), self._mask_options
+            )
         for name, pixels in dense.items():
-            turn = 1 if repacked.get("image") is example.get("image") else orientation
-            repacked[name] = self._encode_dense(name, example[name], pixels, size, turn)
+            repacked[name] = self._encode_dense(name, example[name], pixels, size)
         if INSTANCE_MASKS in self._names(example, "per_box"):
             turn = orientation if np.any(example.get(annotations.AS_STORED)) else 1
             repacked[INSTANCE_MASKS] = pack_masks.encode_instances(
@@ -71,8 +90,8 @@ class Repacker:
             repacked[name] = (points * [x, y, 1]).astype(np.float32)
         return repacked
 
-    def _names(self, example: Example, kind: Kind) -> list[str]:
-        return [name for name in example if kind_in(self._config.fields, name) == kind]
+    def _names(self, example: Example, *kinds: Kind) -> list[str]:
+        return [name for name in example if kind_in(self._config.fields, name) in kinds]
 
     def _orientation_of(self, value: object) -> int:
         """The EXIF orientation that decoding applies to a file."""
@@ -82,12 +101,13 @@ class Repacker:
         scale = min(1.0, (self._max_side or max(size)) / max(size))
         return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
-    def _encode_image(self, original: bytes | np.ndarray, pixels: Pixels) -> bytes:
+    def _encode_image(self, name: str, original: bytes | np.ndarray, pixels: Pixels) -> bytes:
         size, file = self._shrunk_size(pixels.size), original if isinstance(original, bytes) else b""
         is_jpeg = file.startswith(image_files.JPEG_START)
         if size == pixels.size and {"keep": file, "jpeg": is_jpeg, "raw": False}[self._encoding]:
             return file
-        if self._options.cuts_16_bits and not is_jpeg and pillow_files.is_16_bit(file):
+        self._refuse_lost_picture(name, file, pixels)
+        if self._options.cuts_16_bits and not is_jpeg and python_files.is_16_bit(file):
             pixels = self._uncut(file, pixels)
         if self._encoding != "keep":
             pixels = Pixels(self._grey_or_rgb(pixels))
@@ -96,12 +116,28 @@ class Repacker:
         if is_laid and size != pixels.size:
             values = pack_bands.resized_with_alpha(pixels.values, size)
         else:
-            values = pack_bands.resized(pixels.values, size, Image.Resampling.BICUBIC)
+            has_gaps = self._has_gaps(name, pixels)
+            values = pack_bands.resized(pixels.values, size, _NEAREST if has_gaps else Image.Resampling.BICUBIC)
         if self._encoding == "raw":
             return raw_pixels.encode(values if values.shape[2] == 3 else values.repeat(3, 2))
         if is_jpeg or self._encoding == "jpeg":
             return pack_bands.jpeg(values, self._quality)
         return pack_bands.lossless(pixels._replace(values=values))
+
+    def _refuse_lost_picture(self, name: str, file: bytes, pixels: Pixels) -> None:
+        """What is a bad record to `decode.image` must not come out of the pack as a black image."""
+        values, has_alpha = pixels.values, pixels.has_alpha
+        may_be_dim = self._options.cuts_16_bits and not self._allows_dim.get(name) and not image_files.is_plain(file)
+        if may_be_dim and python_files.dim_peak(file, values, has_alpha) is not None:
+            raise DataError(losses.DIM_ERROR)
+        drops_alpha = has_alpha and self._conversion.drops_alpha_unasked
+        if drops_alpha and losses.is_lost_without_alpha(values, pillow_files.white_of(values.dtype)):
+            raise DataError(losses.ALPHA_ERROR)
+
+    def _has_gaps(self, name: str, pixels: Pixels) -> bool:
+        """Whether some values may stand for no data, and so must not be blended."""
+        is_marked = name in self._config.missing_values or pixels.conventions.missing is not None
+        return is_marked or (pixels.values.dtype.kind == "f" and not np.isfinite(pixels.values).all())
 
     def _uncut(self, file: bytes, cut: Pixels) -> Pixels:
         """All bits of a file of which the config reads 8, if the pack can hold them and would give the same 8."""
@@ -116,7 +152,7 @@ class Repacker:
 
     def _grey_or_rgb(self, pixels: Pixels) -> np.ndarray:
         """The uint8 bands for a JPEG or raw pixels. It raises unless they hold all that the config reads."""
-        conversion, (values, has_alpha) = self._conversion, pixels
+        conversion, values, has_alpha = self._conversion, pixels.values, pixels.has_alpha
         count, is_opaque = values.shape[2], python_files.is_opaque(values)
         colors = int(conversion.count_colors(count, has_alpha or (is_opaque and conversion.channels != "keep")))
         is_laid = conversion.background is not None and colors < count
@@ -137,22 +173,22 @@ class Repacker:
         with tf.device("CPU"):
             return laying.apply(band_files.Bands(tf.constant(values), has_alpha, 255), colors).numpy()
 
-    def _encode_dense(self, name: str, original: bytes | np.ndarray, pixels: Pixels, size: Size, turn: int) -> bytes:
-        """Whatever --encoding says, a file is copied if it can be. `turn` is the orientation that its image loses."""
-        file, shrunk = original if isinstance(original, bytes) else b"", self._shrunk_size(size)
-        if turn > 1 and self._orientation_of(original) == 1:  # `decode.image` would turn it, if it then fits
-            turned = exif.upright_array(pixels.values, turn)
-            if turned.shape[1::-1] == size:
-                file, pixels = b"", pixels._replace(values=turned)
-        if pixels.size != size and not (shrunk == size == pixels.size[::-1]):
+    def _encode_dense(self, name: str, original: bytes | np.ndarray, pixels: Pixels, size: Size) -> bytes:
+        """Whatever --encoding says, a file is copied if it can be."""
+        shrunk = self._shrunk_size(size)
+        if pixels.size != size:
             raise DataError(f"its {name} is {pixels.size} pixels across and down, and its image is {size}.")
         if shrunk == size:
-            return file or pack_bands.lossless(pixels)
+            return original if isinstance(original, bytes) else pack_bands.lossless(pixels)
+        values, is_flow = pixels.values, kind_in(self._config.fields, name) == "flow"
+        if is_flow:
+            missing = float(self._config.missing_values.get(name, pixels.conventions.missing or "nan"))
+            scaled = (values * np.divide(shrunk, size)).astype(np.float32)
+            values = np.where((values == missing).any(-1, keepdims=True), values, scaled).astype(np.float32)
         # A target image shrinks as its input does. Other values must not overshoot, as a depth might below zero.
-        resampling = Image.Resampling.BICUBIC if pixels.values.dtype == np.uint8 else Image.Resampling.BILINEAR
-        if name in self._config.missing_values or not np.isfinite(pixels.values).all():
-            resampling = Image.Resampling.NEAREST
-        return pack_bands.lossless(pixels._replace(values=pack_bands.resized(pixels.values, shrunk, resampling)))
+        resampling = Image.Resampling.BICUBIC if values.dtype == np.uint8 else Image.Resampling.BILINEAR
+        small = pack_bands.resized(values, shrunk, _NEAREST if self._has_gaps(name, pixels) else resampling)
+        return pack_bands.lossless(pixels._replace(values=small))
 
     def _warn_once(self, text: str) -> None:
         if self._warnings.setdefault(text, token := object()) is token:  # several threads may get here at once

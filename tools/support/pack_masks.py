@@ -1,51 +1,75 @@
 """Shrinks and encodes segmentation masks and instance masks for `ginfeed pack`."""
 
-import io
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from ginfeed.registry.codecs import exif, instance_masks, pillow_masks
+from ginfeed.registry.codecs import band_files, exif, instance_masks, pillow_files, pillow_masks
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.core.fields import INSTANCE_MASKS
 from ginfeed.tools.support import pack_bands
 from ginfeed.tools.support.pack_bands import Size
 
-_PNG_DEPTH, _PNG_COLOUR_TYPE = 24, 25  # offsets in the file
+_TRANSPOSES = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))  # by EXIF orientation
 
 
-def encode_mask(name: str, mask: bytes | np.ndarray, size: Size, shrunk: Size) -> bytes:
+class MaskOptions(NamedTuple):
+    """How the config decodes masks."""
+
+    apply_exif: bool
+    has_threshold: bool
+
+
+def encode_mask(name: str, mask: bytes | np.ndarray, size: Size, shrunk: Size, options: MaskOptions) -> bytes:
     """Shrinks and encodes a mask. A PNG keeps its mode, so that the config's decoder finds the same values in it."""
     if isinstance(mask, bytes) and size == shrunk:
         return mask
+    if options.has_threshold:
+        return _encode_picture(name, mask, size, shrunk, options.apply_exif)
     if isinstance(mask, np.ndarray):
         if mask.dtype.kind not in "iub" or mask.size != mask.shape[0] * mask.shape[1]:
             raise DataError(f"its {name} is {mask.dtype} {mask.shape}, and not one integer a pixel.")
         values = mask.reshape(mask.shape[:2])
         image = Image.fromarray(values.astype(np.uint8 if 0 <= values.min() <= values.max() < 256 else np.int32))
     elif mask.startswith(b"\x89PNG"):
-        image = _decode_png(name, mask)
+        image = _decode_png(name, mask, options.apply_exif)
     elif mask.startswith(pillow_masks.STARTS):
         image = pillow_masks.read(mask, size)
     elif len(mask) == 4 * size[0] * size[1]:
         image = Image.fromarray(np.frombuffer(mask, "<i4").reshape(size[::-1]))
     else:
-        raise DataError(f"its {name} is no PNG, TIFF, GIF or BMP, nor an int32 for each pixel of its image.")
-    if image.size != size:
-        raise DataError(f"its {name} is {image.size} pixels across and down, and its image is {size}.")
+        raise DataError(pillow_masks.FORMAT_ERROR)
+    _check_size(name, image.size, size)
     image = image.resize(shrunk, Image.Resampling.NEAREST)
     return np.asarray(image, "<i4").tobytes() if image.mode == "I" else pack_bands.by_pillow(image)
 
 
-def _decode_png(name: str, data: bytes) -> Image.Image:
+def _encode_picture(name: str, mask: bytes | np.ndarray, size: Size, shrunk: Size, apply_exif: bool) -> bytes:
+    """A mask that the config thresholds keeps its levels."""
+    if isinstance(mask, bytes):
+        pixels = pack_bands.Pixels(*band_files.read(mask, band_files.Options(apply_exif=apply_exif)))
+    else:
+        pixels = pack_bands.Pixels(np.atleast_3d(mask))
+    _check_size(name, pixels.size, size)
+    small = pack_bands.resized(pixels.values, shrunk, Image.Resampling.NEAREST)
+    return pack_bands.lossless(pixels._replace(values=small))
+
+
+def _check_size(name: str, found: Size, size: Size) -> None:
+    if found != size:
+        raise DataError(f"its {name} is {found} pixels across and down, and its image is {size}. {exif.IF_TURNED}")
+
+
+def _decode_png(name: str, data: bytes, apply_exif: bool) -> Image.Image:
     try:
-        (image := Image.open(io.BytesIO(data), formats=["PNG"])).load()
-    except Exception as error:  # Pillow's parsers raise all kinds
-        raise DataError(f"its {name} is damaged: {error}") from None
-    if data[_PNG_COLOUR_TYPE] == 0 and data[_PNG_DEPTH] in (2, 4):  # Pillow stretches these to 0..255
-        return Image.fromarray(np.asarray(image) // (255 // (2 ** data[_PNG_DEPTH] - 1)))
-    return image
+        image = pillow_masks.read_any_size(data)
+    except DataError as error:
+        raise DataError(f"its {name} cannot be read: {error}") from None
+    image.info.clear()  # or its orientation would be saved, and applied again
+    orientation = int(pillow_files.orientation(data)) if apply_exif and b"eXIf" in data else 1
+    return image.transpose(_TRANSPOSES[orientation]) if orientation > 1 else image
 
 
 def encode_instances(masks: np.ndarray, size: Size, shrunk: Size, orientation: int) -> np.ndarray:

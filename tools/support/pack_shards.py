@@ -2,16 +2,18 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from ginfeed.data.selection import split_names
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, kind_in
 from ginfeed.registry.core.text import printable
@@ -19,11 +21,10 @@ from ginfeed.registry.sources import file_fields, filesystem
 from ginfeed.registry.sources.records import manifest
 from ginfeed.registry.sources.records.record_fields import BOX_KINDS, LABELS, WITHHELD_BOXES
 from ginfeed.registry.sources.records.tfrecord import DEFAULT_KEYS
-from ginfeed.runtime.bad_records import plain_message
+from ginfeed.registry.steps.source import example_at
 from ginfeed.runtime.engine import Engine
 from ginfeed.tools.support import reading
-
-Repack = Callable[[Example], Example]
+from ginfeed.tools.support.pack_images import Repacker
 
 _SHARD_NAME = re.compile(r".+-\d{5,}(\.part|-of-\d{5,}\.tfrecord)")
 _LOCK_NAME = ".ginfeed.lock"
@@ -31,13 +32,14 @@ _UNLABELLED = -1  # as in public test sets
 _log = logging.getLogger("ginfeed")
 
 
-def pack(engine: Engine, splits: Sequence[str], *, out: str, repack: Repack, shard_bytes: int) -> None:
+def pack(engine: Engine, splits: Sequence[str], *, out: str, repack: Repacker, shard_bytes: int) -> None:
     """Writes these splits into the folder `out`. Shards get their final names only once all are written."""
     source, folder = engine.source, filesystem.absolute(out)
     if filesystem.needs_python(folder):
         raise DataError(f"Cannot pack into {out}. Give --out a local folder, and upload that.")
     packers = {"_".join(split_names(split, source)): _Packer(engine, split, repack) for split in splits}
     label_counts = [packer.max_labels for packer in packers.values() if packer.max_labels]
+    stated_pairs = [packer.selection.split.keypoint_pairs for packer in packers.values()]
     held = contextlib.ExitStack()
     try:
         tf.io.gfile.makedirs(folder)
@@ -61,11 +63,12 @@ def pack(engine: Engine, splits: Sequence[str], *, out: str, repack: Repack, sha
             num_classes=source.num_classes,
             max_labels=max(label_counts, default=None),
             num_keypoints=next((packer.num_keypoints for packer in packers.values() if packer.num_keypoints), None),
+            keypoint_pairs=next((pairs for pairs in stated_pairs if pairs is not None), None),
             num_records=num_records,
         ).write(folder)
     except tf.errors.OpError as error:
         raise DataError(
-            f"Cannot write to {out}: {plain_message(error)}. Check its permissions and free space."
+            f"Cannot write to {out}: {faults.plain_message(error)}. Check its permissions and free space."
         ) from None
     finally:
         held.close()
@@ -74,18 +77,19 @@ def pack(engine: Engine, splits: Sequence[str], *, out: str, repack: Repack, sha
 class _Packer:
     """Turns the examples of one split, or of a slice, into serialised `tf.train.Example` records."""
 
-    def __init__(self, engine: Engine, spelling: str, repack: Repack) -> None:
-        split, self._repack, self._on_error = engine.split(spelling), repack, engine.config.on_error
+    def __init__(self, engine: Engine, spelling: str, repack: Repacker) -> None:
+        split, self._on_error = engine.split(spelling), engine.config.on_error
         self.selection, self._fields = engine.selection(spelling), engine.config.fields
         self._specs: dict[str, tf.TensorSpec] = {}
 
         def fetch(index: tf.Tensor) -> Example:
-            example = reading.fetch(split, index)
+            example = example_at(split, index)
             self._specs.update({name: tf.TensorSpec(value.shape, value.dtype) for name, value in example.items()})
             return example
 
         self._fetch = reading.traced(fetch)
         _refuse_unstorable(self._specs, self._fields, split.kinds)
+        self._repack = repack.for_split(split)
         label = self._specs.get("label")
         self.max_labels = label.shape[0] if label is not None and label.shape.rank else None
         points = [spec for name, spec in self._specs.items() if kind_in(self._fields, name) == "keypoints"]
@@ -102,16 +106,34 @@ class _Packer:
             return _serialise(self._repack(self._fetch(index)) | self._extra_fields, self._fields)
         except ConfigError as error:
             raise ConfigError(printable(f"Cannot pack {self.selection.split.describe(index)}: {error}")) from None
-        except (DataError, tf.errors.OpError) as error:
+        except faults.FAILURES as error:
             self.selection.split.check_storage(index)
-            problem = printable(f"{self.selection.split.describe(index)}: {plain_message(error)}")
+            problem = printable(f"{self.selection.split.describe(index)}: {faults.cause_of(error)}")
         if self._on_error == "raise":
             raise DataError(
                 f"{problem}\nMend it, or pass --gin_param=\"ON_ERROR = 'mask'\" to keep it as a bad record."
             )
         _log.warning("Packing a bad record with an empty image, so that the others keep their indices. %s", problem)
         blanks = {name: _blank(name, spec, self._fields) for name, spec in self._specs.items()}
-        return _serialise(blanks | self._extra_fields, self._fields)
+        return _serialise(blanks | self._plain_values(index) | self._extra_fields, self._fields)
+
+    def _plain_values(self, index: int) -> Example:
+        """A bad record's label and other values, by which selectors and orders place it, and so all the others."""
+        split = self.selection.split
+        names = [name for name in self._specs if kind_in(self._fields, name) in ("label", "other")]
+        with faults.skipping_bad_record():
+            example = self._fetch(index)
+            return {name: example[name] for name in names}
+        with tf.device("CPU"):
+            row = {name: rows[0].numpy() for name, rows in split.read(tf.constant([index], tf.int64)).items()}
+            values = {
+                name: row[name] for name in names if name in row and np.shape(row[name]) == self._specs[name].shape
+            }
+            return values if self._labels is None else values | {"label": self._labels[index]}
+
+    @functools.cached_property
+    def _labels(self) -> np.ndarray | None:
+        return self.selection.split.labels()
 
 
 def _refuse_unstorable(specs: Mapping[str, tf.TensorSpec], fields: Sequence[str], kinds: Mapping[str, str]) -> None:

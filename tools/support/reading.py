@@ -13,9 +13,7 @@ import tqdm
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs.image_files import Dct
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.decoders.conversion import Conversion
-from ginfeed.registry.steps.source import Split
 from ginfeed.runtime.in_place import cores
 
 Result = TypeVar("Result")
@@ -41,11 +39,6 @@ def map_examples(
                 results = list(pool.map(function, chunk))
             yield from zip(chunk, results, strict=True)
             progress.update(len(chunk))
-
-
-def fetch(split: Split, index: tf.Tensor) -> Example:
-    """An example as its source gives it."""
-    return dict(split.fetch({name: rows[0] for name, rows in split.read(index[None]).items()}))
 
 
 def traced(function: Callable[[tf.Tensor], object], dtype: tf.DType = tf.int64) -> Callable[[int | bytes], Any]:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.compiler.program import Node, SymbolicTensor, Values
+from ginfeed.registry.core import faults
 from ginfeed.runtime.split_loader import SplitLoader
 from ginfeed.runtime.stream import Stream
 
@@ -75,7 +76,7 @@ def _time_per_row(node: Node, rows: Sequence[Values]) -> tuple[float, list[Value
         inputs = [row[symbol] for symbol in node.inputs]
         try:
             kept.append({**row, **dict(zip(node.outputs, graph(*inputs), strict=True))})
-        except tf.errors.OpError:
+        except faults.FAILURES:
             continue
         costs.append(_min_seconds(graph, inputs, 2) - _min_seconds(empty, inputs, 2))
     return max(float(np.mean(costs or 0)), 0) * 1e6, kept

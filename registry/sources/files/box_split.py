@@ -12,14 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core import notices
-from ginfeed.registry.core.fields import INSTANCE_MASKS, Example
+from ginfeed.registry.core.fields import CROWDS, INSTANCE_MASKS, Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.sources.files import box_masks
 from ginfeed.registry.sources.files.file_sizes import FileSizes
 from ginfeed.registry.sources.files.file_split import FileSplit, PackedPaths
 
 # These always come with boxes, since a box that evaluation skips must not be taken for an ordinary one.
-_FLAGS = ("boxes_crowd", "boxes_difficult")
+_FLAGS = (CROWDS, "boxes_difficult")
 
 
 class BoxTable(NamedTuple):
@@ -57,6 +57,7 @@ class BoxSplit(FileSplit):
         columns: For each other field that has one value an example: those values.
         table: The boxes, with a span for each example.
         fields: The fields that were asked for, which choose among the table's columns. None takes them all.
+        keypoint_pairs: The left and right keypoints, if the data names them.
     """
 
     def __init__(
@@ -67,7 +68,9 @@ class BoxSplit(FileSplit):
         columns: Mapping[str, np.ndarray],
         table: BoxTable,
         fields: Sequence[str] | None = None,
+        keypoint_pairs: Sequence[tuple[int, int]] | None = None,
     ) -> None:
+        self._keypoint_pairs = keypoint_pairs
         wanted = table.per_box if fields is None else {*fields, *_FLAGS} if "boxes" in fields else ()
         self._per_box = {name: tf.constant(rows) for name, rows in table.per_box.items() if name in wanted}
         if table.per_box and not wanted and "label" in (fields or ()) and "label" not in columns:
@@ -86,6 +89,18 @@ class BoxSplit(FileSplit):
         if self._mask_text is not None and INSTANCE_MASKS in example:
             example[INSTANCE_MASKS] = box_masks.at(self._mask_text, example[INSTANCE_MASKS])
         return annotations.marked(example, in_fractions=self._in_fractions)
+
+    @property
+    def keypoint_pairs(self) -> Sequence[tuple[int, int]] | None:
+        return self._keypoint_pairs
+
+    def box_counts(self) -> np.ndarray | None:
+        if not self._per_box:
+            return None
+        starts, ends = self._columns["box_span"].numpy().T
+        is_crowd = self._per_box[CROWDS].numpy() if CROWDS in self._per_box else np.zeros(ends.max(initial=0), bool)
+        crowds_before = np.append(0, np.cumsum(is_crowd))
+        return np.stack([ends - starts, crowds_before[ends] - crowds_before[starts]], 1)
 
     def identity(self, sizes: FileSizes) -> str:
         digest = hashlib.sha256(super().identity(sizes).encode() + b"fractions" * self._in_fractions)

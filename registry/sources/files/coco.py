@@ -47,6 +47,8 @@ def coco(
 
 
 class _CocoSource(Source):
+    needs_content_sample = True
+
     def __init__(
         self,
         files: Mapping[str, coco_layout.AnnotationFile],

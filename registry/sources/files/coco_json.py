@@ -22,7 +22,7 @@ from ginfeed.registry.sources.files.annotation_cache import Parsed
 from ginfeed.registry.sources.files.box_split import BoxTable, spans_of
 
 _MAX_COORDINATE = 1e9  # pixels
-_KNOWN_KEYS = {"id", "image_id", "category_id", "bbox", "area", "iscrowd", "segmentation", "keypoints", "num_keypoints"}
+_KNOWN_KEYS = set("id image_id category_id bbox area iscrowd ignore segmentation keypoints num_keypoints".split())
 _MOST_KEYS_NAMED = 20
 
 Value = TypeVar("Value")
@@ -179,7 +179,7 @@ def _boxes(
             entry.get("category_id", _is_integer, "an id in 'categories'", is_valid=lambda x: x in categories)
         )
         boxes.append(entry.get("bbox", _is_box, "[x, y, width, height] in pixels, with no negative side"))
-        crowds.append(entry.get("iscrowd", _is_flag, "0 or 1", default=0))
+        crowds.append(max(entry.get(key, _is_flag, "0 or 1", default=0) for key in ("iscrowd", "ignore")))
         # CVAT writes the box as it was before it was rotated.
         if isinstance(attributes := entry.values.get("attributes"), dict) and attributes.get("rotation"):
             within = entry._replace(values=entry.values | {"attributes.rotation": attributes["rotation"]})

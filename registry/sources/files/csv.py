@@ -123,6 +123,8 @@ class _TableSource(Source):
     needs_labels: bool  # there are none, and the config does not say so
     sizes: FileSizes = dataclasses.field(default_factory=FileSizes)
 
+    needs_content_sample = True
+
     @property
     def splits(self) -> Sequence[str]:
         return list(self.layout.splits)

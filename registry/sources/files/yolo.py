@@ -38,6 +38,8 @@ def yolo(location: str, *, missing_masks: MissingMasks = "error") -> Source:
 
 
 class _YoloSource(Source):
+    needs_content_sample = True
+
     def __init__(self, data: yolo_yaml.DataYaml, missing_masks: MissingMasks) -> None:
         self._missing_masks = missing_masks
         self._data, self._root = data, yolo_layout.root_of(data)
@@ -68,8 +70,7 @@ class _YoloSource(Source):
                 f"{file} has no kpt_shape. Add it, as in [17, 3], or leave 'keypoints' out of EXTRA_FIELDS."
             )
         if "keypoints" not in fields and self._data.keypoint_shape:
-            remedy = f"Bind EXTRA_FIELDS = ['keypoints'] and KEYPOINT_PAIRS = {self._data.keypoint_pairs} to read them."
-            notices.unused(file, "Its keypoints are not read.", remedy)
+            notices.unused(file, "Its keypoints are not read.", "Bind EXTRA_FIELDS = ['keypoints'] to read them.")
         if "boxes" in fields:
             self._report_pairs(split)
         return self._split(split, fields, with_masks=INSTANCE_MASKS in fields).held_to(self._sizes)
@@ -104,7 +105,8 @@ class _YoloSource(Source):
                 keypoint_shape=data.keypoint_shape,
                 masks=self._missing_masks if with_masks else None,
             )
-        return BoxSplit(root, PackedPaths([images]), {"image": np.arange(len(images))}, {}, self._tables[key], fields)
+        files = {"image": np.arange(len(images))}
+        return BoxSplit(root, PackedPaths([images]), files, {}, self._tables[key], fields, data.keypoint_pairs)
 
     def _report_pairs(self, split: str) -> None:
         """Shows one pair of files, and tells of those with no partner. Both kinds at once suggest wrong names.

@@ -31,12 +31,18 @@ def parse(
     If `masks` is set, it adds those of `box_masks.as_arrays`.
     """
     counts, labels, boxes, points = [], [], array.array("f"), array.array("f")
-    encoded, with_polygons, with_repeats = [], [], []
+    encoded, with_polygons = [], []
     for path in (filesystem.join(root, path) for path in paths):
-        rows = [(number, line) for number, line in enumerate(annotation_text.read_lines(path), 1) if line]
-        for number, line in rows:
+        seen = set()
+        for number, line in enumerate(annotation_text.read_lines(path), 1):
+            if not line:
+                continue
             try:
                 label, values = _numbers(line)
+                numbers = array.array("f", [label, *(value + 0.0 for value in values)]).tobytes()  # -0.0 is 0.0
+                if numbers in seen:  # Ultralytics drops a repeated line too
+                    continue
+                seen.add(numbers)
                 if keypoint_shape:
                     points.extend(_keypoints(values, keypoint_shape))
                     values = values[:4]
@@ -48,9 +54,7 @@ def parse(
             labels.append(label)
             if len(values) > 4:
                 with_polygons.append(path)
-        counts.append(len(rows))
-        if len({line for _, line in rows}) < len(rows):
-            with_repeats.append(path)
+        counts.append(len(seen))
     arrays = {
         "counts": np.array(counts, np.int64),
         "boxes": np.array(boxes, np.float32).reshape(-1, 4).clip(0, 1),
@@ -64,9 +68,6 @@ def parse(
     if with_polygons and not masks:
         text = f"Each polygon is read as the upright box around it, here and elsewhere ({len(with_polygons):,} in all)."
         told.append(Notice("understood", with_polygons[0], text))
-    if with_repeats:
-        text = f"It has a line twice, which gives two equal boxes (files like this: {len(with_repeats):,})."
-        told.append(Notice(kind="repeated_boxes", where=with_repeats[0], text=text, remedy="Remove the repeats."))
     return Parsed(arrays, {}, told)
 
 
@@ -126,7 +127,7 @@ def _keypoints(values: list[float], shape: KeypointShape) -> list[float]:
             raise DataError(f"a keypoint's visibility is {visibility:g}, and must be from 0 to 2. Fix it.")
         if visibility:
             _check_fractions([x, y], "")
-        points += [x, y, visibility] if visibility else [0, 0, 0]
+        points += [min(max(x, 0), 1), min(max(y, 0), 1), visibility] if visibility else [0, 0, 0]
     return points
 
 

@@ -26,7 +26,7 @@ class DataYaml(NamedTuple):
     splits: dict[str, list[str]]  # folders of images, or files that list images
     class_names: list[str]
     keypoint_shape: KeypointShape | None
-    keypoint_pairs: list[tuple[int, int]]  # from `flip_idx`
+    keypoint_pairs: list[tuple[int, int]] | None  # from `flip_idx`
 
 
 class _Loader(yaml.BaseLoader):
@@ -63,14 +63,14 @@ def read(file: str) -> DataYaml:
             )
         if not isinstance(root := values.pop("path", ""), str):
             raise DataError("'path' must be one folder. Fix or remove it.")
-        partners = _numbers("flip_idx", values.pop("flip_idx", []))
+        shape = _keypoint_shape(values.pop("kpt_shape", None))
         parsed = DataYaml(
             file=file,
             root=root.replace("\\", "/"),
             splits={split: paths for split, paths in splits.items() if paths},
             class_names=_class_names(values.pop("names", None), values.pop("nc", None)),
-            keypoint_shape=_keypoint_shape(values.pop("kpt_shape", None)),
-            keypoint_pairs=[(left, right) for left, right in enumerate(partners) if left < right],
+            keypoint_shape=shape,
+            keypoint_pairs=_keypoint_pairs(values.pop("flip_idx", []), shape),
         )
     except DataError as error:
         raise DataError(f"{file}: {error}") from None
@@ -108,6 +108,18 @@ def _keypoint_shape(value: object) -> KeypointShape | None:
     if len(shape := _numbers("kpt_shape", value)) != 2 or not 0 < shape[0] <= 1000 or shape[1] not in (2, 3):
         raise DataError("'kpt_shape' must be the number of keypoints, up to 1,000, and then 2 or 3, as in [17, 3].")
     return shape[0], shape[1]
+
+
+def _keypoint_pairs(value: object, shape: KeypointShape | None) -> list[tuple[int, int]] | None:
+    partners = _numbers("flip_idx", value)
+    if not partners or not shape:
+        return None
+    if sorted(partners) != list(range(shape[0])) or any(partners[right] != left for left, right in enumerate(partners)):
+        raise DataError(
+            f"'flip_idx' must give the mirror image of each of the {shape[0]} keypoints, as [0, 2, 1] does for a nose "
+            "and two eyes. Fix or remove it."
+        )
+    return [(left, right) for left, right in enumerate(partners) if left < right]
 
 
 def _numbers(key: str, texts: object) -> list[int]:

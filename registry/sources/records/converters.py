@@ -1,5 +1,6 @@
 """Converts Parquet and ArrayRecord shards to plain TFRecords, which can be read in any order and in graph."""
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tensorflow as tf
 
+from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import filesystem
+from ginfeed.registry.sources import filesystem, index_cache
 
 if TYPE_CHECKING:
     from pyarrow import Array, RecordBatch
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 LENGTHS = ":lengths"  # ends the key that has the length of each inner list, where a list of lists was flattened
 
-_ROWS_AT_ONCE = 32
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 32, 128 << 20
 _BUFFER_BYTES = 2**20
 
 
@@ -118,18 +120,42 @@ def _as_damage(shard: str) -> Iterator[None]:
 
     try:
         yield
-    except (pyarrow.ArrowException, OSError, ValueError, tf.errors.OpError) as error:
+    except (pyarrow.ArrowException, OSError, ValueError, RecursionError, tf.errors.OpError) as error:
+        faults.raise_if_machine_fault(error)
         raise DataError(f"{shard} is damaged, or is no Parquet file: {error}. Copy or write it again.") from None
 
 
 def _batches(shard: str) -> Iterator["RecordBatch"]:
+    """A file's rows. A small file can stand for any number of bytes, so they are counted."""
     with parquet_file(shard) as file:
-        count = 0
-        for batch in file.iter_batches(_ROWS_AT_ONCE, use_threads=False):
+        limit, sizes, count = index_cache.unpacked_limit(shard), collections.Counter[str](), 0
+
+        def refuse_too_many(column_sizes: collections.Counter[str]) -> None:
+            if column_sizes.total() > limit:
+                column = column_sizes.most_common(1)[0][0]
+                remedy = "Write the file without it or, if it is meant, with use_dictionary=False, compression=None."
+                raise index_cache.too_large(shard, f"Most are in the column '{column}'. {remedy}")
+
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+        chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
+        stated = collections.Counter[str]()
+        for chunk in chunks:
+            stated[chunk.path_in_schema] += max(chunk.total_uncompressed_size, chunk.num_values)
+        refuse_too_many(stated)
+        # Each row may hold the largest value of a dictionary.
+        largest = max((chunk.total_uncompressed_size for chunk in chunks if chunk.has_dictionary_page), default=1)
+        for batch in file.iter_batches(min(max(_BYTES_AT_ONCE // largest, 1), _ROWS_AT_ONCE), use_threads=False):
+            sizes.update({name: _expanded_size(x) for name, x in zip(batch.schema.names, batch.columns, strict=True)})
+            refuse_too_many(sizes)
             count += len(batch)
             yield batch
         if count != file.metadata.num_rows:
             raise ValueError(f"it gives {count} of its {file.metadata.num_rows} rows")
+
+
+def _expanded_size(column: "Array") -> int:
+    """Bytes, with the value of a dictionary counted in each row that has it."""
+    return (column.dictionary_decode() if hasattr(column, "dictionary_decode") else column).nbytes
 
 
 def _array_records(path: str, shard: str) -> Iterator[bytes]:

@@ -29,6 +29,7 @@ class Manifest:
     num_classes: int | None = None
     max_labels: int | None = None
     num_keypoints: int | None = None
+    keypoint_pairs: Sequence[Sequence[int]] | None = None
     num_records: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by the shard's name in `splits`
 
     def write(self, folder: str) -> None:
@@ -77,6 +78,10 @@ def _is_count(value: object) -> bool:
     return type(value) is int and value > 0
 
 
+def _is_pair(value: object) -> bool:
+    return isinstance(value, list) and list(map(type, value)) == [int, int]
+
+
 def _is_strings(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(name, str) for name in value)
 
@@ -89,5 +94,6 @@ _CHECKS: dict[str, Callable[[object], bool]] = {
     "num_classes": _is_count,
     "max_labels": _is_count,
     "num_keypoints": _is_count,
+    "keypoint_pairs": lambda value: isinstance(value, list) and all(map(_is_pair, value)),
     "num_records": lambda value: isinstance(value, dict) and all(type(count) is int for count in value.values()),
 }

@@ -47,7 +47,7 @@ class ParquetSource(RecordSource):
         if depth is None or (depth == 1 and key in depths and (key == "boxes" or "boxes" in self._options.features)):
             return
         with converters.parquet_file(shard) as file:
-            batches = file.iter_batches(_ROWS_SAMPLED, use_threads=False)
+            batches = file.iter_batches(_ROWS_SAMPLED, columns=[key.partition("/")[0]], use_threads=False)
             columns = next((converters.leaves(batch, nested=True) for batch in batches), {})
             boxes = record_boxes.sample(filter(None, columns[key].to_pylist()) if key in columns else [])
         raise DataError(

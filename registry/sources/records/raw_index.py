@@ -18,18 +18,22 @@ _HASH_BATCH_SIZE = 64
 
 
 def load(records: Records, keys: Sequence[str]) -> np.ndarray:
-    """The index, as int32 [records, 2 + 4 * keys]. A row is zeros unless its record has a raw image under every key.
+    """The index, as int32 [records, 2 + 4 * keys]. A row is zeros unless its record is intact, with raw images.
 
     A row has the `record_hash` of all but the pixels, and where the features start. Then come, for each key, where its
     feature starts, where its pixels start, and their height and width. Offsets are bytes from the record's header.
     """
-    entries = records.of_each_shard(
-        f"raw:{list(keys)}", lambda shard: _scan(*records.bounds(shard), keys), "Indexing raw images"
-    )
+
+    def build(shard: str) -> bytes:
+        table = _scan(*records.bounds(shard), keys)
+        table[~records.intact(shard)] = 0  # the stream verifies no record that it reads in part
+        return table.tobytes()
+
+    entries = records.of_each_shard(f"raw:verified:{list(keys)}", build, "Indexing raw images")
     return np.frombuffer(b"".join(entries), "<i4").reshape(len(records), -1)
 
 
-def _scan(path: str, bounds: np.ndarray, keys: Sequence[str]) -> bytes:
+def _scan(path: str, bounds: np.ndarray, keys: Sequence[str]) -> np.ndarray:
     table, wanted = np.zeros([len(bounds) - 1, 2 + 4 * len(keys)], "<i4"), [key.encode() for key in keys]
     with open(path, "rb", buffering=_BUFFER_BYTES) as file, tf.init_scope(), tf.device("CPU"):
         for first in range(0, len(table), _HASH_BATCH_SIZE):
@@ -42,7 +46,7 @@ def _scan(path: str, bounds: np.ndarray, keys: Sequence[str]) -> bytes:
                     continue  # the stream reads such a record whole, and says what is wrong with it
             if without_pixels:
                 table[list(without_pixels), 0] = record_hash(list(without_pixels.values())).numpy()
-    return table.tobytes()
+    return table
 
 
 def _layout(file: BinaryIO, start: int, end: int, keys: Sequence[bytes]) -> tuple[list[int], bytes]:

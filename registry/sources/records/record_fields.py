@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_in
 from ginfeed.registry.sources import file_fields
 from ginfeed.registry.sources.box_formats import BoxFormat
 from ginfeed.registry.sources.records.converters import LENGTHS
@@ -62,7 +62,7 @@ class ParseOptions:
                 continue
             if key in present:
                 chosen[field] = key
-            elif (kind := kind_in(fields, field)) not in ("mask", "dense") and not (
+            elif (kind := kind_in(fields, field)) not in ("mask", *DENSE) and not (
                 kind in BOX_KINDS and WITHHELD_BOXES in present
             ):
                 unlabelled = " If the data has no labels, map it to None, or leave it out of Pipeline.fields."

@@ -158,6 +158,10 @@ class Records:
         path, table = self._load(shard)
         return path, _bounds(table)
 
+    def intact(self, shard: str) -> np.ndarray:
+        """Whether each of a shard's records has its checksum. It reads them all."""
+        return np.fromiter((is_intact for _, is_intact in self._stored(shard)), bool)
+
     def _shard_of(self, index: int) -> int:
         return int(np.searchsorted(self._starts, index, side="right")) - 1
 
@@ -184,7 +188,7 @@ class Records:
                 start = file.read(_HEADER.size)
             is_compressed = _checked_length(start) is None and index_cache.is_compressed(start)
             if self._converter or is_compressed:
-                return _COPIED + _scan(index_cache.unpack(shard, *self._unpacker), shard)
+                return _COPIED + index_cache.unpack(shard, *self._unpacker, lambda path: _scan(path, shard))
             return _IN_PLACE + _scan(shard, shard)
 
         def table(entry: bytes) -> np.ndarray:

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 
 import tensorflow as tf
 
-from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import Example, kind_in
 from ginfeed.registry.kernels import native
@@ -44,6 +43,8 @@ class RecordSource(Source):
         expected_counts: The number of records that each shard should have, if that is known.
         checksums: If false, a stream may read records that hold raw images in part, and so unverified.
     """
+
+    keypoint_pairs: Sequence[tuple[int, int]] | None = None
 
     def __init__(
         self,
@@ -106,15 +107,16 @@ class RecordSource(Source):
         is_read_whole = self._checksums or records.is_remote or box_format not in (None, "xyxy")
         raw_keys = {} if is_read_whole else raw_records.raw_keys(fields, keys, first)
         if not raw_keys or not native.enabled():
-            return RecordSplit(records, parse, label_key)
+            return RecordSplit(records, parse, label_key, self.keypoint_pairs)
         parse_rest = parser({field: key for field, key in keys.items() if field not in raw_keys})
-        return RawSplit(records, parse, label_key, RawRecords(records, list(keys), raw_keys, parse_rest))
+        raw = RawRecords(records, list(keys), raw_keys, parse_rest)
+        return RawSplit(records, parse, label_key, self.keypoint_pairs, raw)
 
     def identity(self) -> str:
         digests = [(split, self._records(split).digest) for split in sorted(self._shards)]
         options = self._options
         parts = digests, sorted(options.features.items()), options.max_labels, self._class_names, self._declared_classes
-        return repr((*parts, *filter(None, [options.num_keypoints, options.box_format])))
+        return repr((*parts, *filter(None, [options.num_keypoints, options.box_format, self.keypoint_pairs])))
 
     def _first(self, records: Records, *, with_boxes: bool) -> tuple[str, tf.train.Example]:
         """The first record. If it has no boxes, it gets the keys of a later one's, since writers omit empty lists."""
@@ -142,10 +144,14 @@ class RecordSource(Source):
     def _keys_for(self, fields: Sequence[str], first: tf.train.Example, where: str) -> dict[str, str]:
         keys = self._options.keys_for(fields, self._default_keys, self._keys_in(first), where)
         if "boxes_label" in keys and self._box_class_names and tuple(self._box_class_names) != self._class_names:
-            text = f"Images and boxes have different classes. The class names are not those of '{keys['boxes_label']}'."
-            remedy = f"For those of the boxes, bind source.{self._options.source}.features = {{'label': None}}."
-            notices.warn("two_class_lists", where, text, remedy)
+            raise DataError(self._two_class_lists(where))
         return keys
+
+    def _two_class_lists(self, where: str) -> str:
+        return (
+            f"{where}: both images and boxes have classes, and the data can have only one list of them. "
+            f"For those of the boxes, bind source.{self._options.source}.features = {{'label': None}}."
+        )
 
     def _report_unused(self, split: str, keys: Mapping[str, str], first: tf.train.Example) -> None:
         used = {*keys.values(), *record_boxes.stored_keys(keys.get("boxes", ""), self._keys_in(first)).values()}
@@ -171,10 +177,7 @@ class RecordSource(Source):
         if box_format:
             stored |= record_boxes.stored_keys(stored.pop("boxes"), self._keys_in(first))
         if self._numbers_boxes(keys.get("boxes_label"), first) and (classes := self._box_classes) is None:
-            raise DataError(
-                f"{where}: both images and boxes have classes, and the data can have only one list of them. "
-                f"For those of the boxes, bind source.{self._options.source}.features = {{'label': None}}."
-            )
+            raise DataError(self._two_class_lists(where))
         parse_stored = self._parser(fields, stored, first, where)
 
         def parse(record: tf.Tensor) -> Example:

@@ -1,6 +1,7 @@
 """The splits of a `RecordSource`, which read and verify TFRecords."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -19,12 +20,15 @@ from ginfeed.registry.sources.records.record_fields import Parse
 from ginfeed.registry.sources.records.record_index import Records
 from ginfeed.registry.steps.source import Split
 
+_Pairs = Sequence[tuple[int, int]] | None
+
 
 class RecordSplit(Split):
     """A split of TFRecords, each read whole and verified."""
 
-    def __init__(self, records: Records, parse: Parse, label_key: str | None = None) -> None:
-        """`label_key` is given if each record has one class number under it."""
+    def __init__(self, records: Records, parse: Parse, label_key: str | None = None, pairs: _Pairs = None) -> None:
+        """`label_key` is given if each record has one class number under it. `pairs` are those of keypoints."""
+        self._pairs = pairs
         self._records, self._parse, self._label_key = records, parse, label_key
         self._is_in_store, self._reader = any(map(filesystem.is_in_store, records.files)), remote_reads.RangeReader()
 
@@ -80,15 +84,19 @@ class RecordSplit(Split):
         with tf.control_dependencies([record]):  # or the shard could be replaced between the check and the read
             return _has_checksum(row)
 
+    @property
+    def keypoint_pairs(self) -> _Pairs:
+        return self._pairs
+
     def labels(self) -> np.ndarray | None:
-        return self._records.labels(self._label_key) if self._label_key else None
+        return self._records.labels(self._label_key) if self._label_key else super().labels()
 
 
 class RawSplit(RecordSplit):
     """A split with raw images. `fetch` reads whole, verified records; `fetch_lazily` leaves the pixels on disk."""
 
-    def __init__(self, records: Records, parse: Parse, label_key: str | None, raw: RawRecords) -> None:
-        super().__init__(records, parse, label_key)
+    def __init__(self, records: Records, parse: Parse, label_key: str | None, pairs: _Pairs, raw: RawRecords) -> None:
+        super().__init__(records, parse, label_key, pairs)
         self._raw = raw
 
     def read(self, indices: tf.Tensor) -> Example:

@@ -1,6 +1,7 @@
 """An index of the members of a tar shard, grouped into samples as WebDataset groups them."""
 
 import dataclasses
+import functools
 import io
 import json
 import re
@@ -57,9 +58,10 @@ def load(shard: str, seen: index_cache.Seen) -> TarShard:
         with filesystem.open_file(shard) as file:
             start = file.read(tarfile.BLOCKSIZE)
         is_compressed = not _is_header(start) and index_cache.is_compressed(start)
-        path = index_cache.unpack(shard, index_cache.decompress) if is_compressed else shard
-        suffixes, members, skipped = _scan(path, shard)
-        copy_size = filesystem.file_size(path) if is_compressed else None
+        scan = functools.partial(_scan, shard=shard)
+        found = index_cache.unpack(shard, index_cache.decompress, "", scan) if is_compressed else scan(shard)
+        suffixes, members, skipped = found
+        copy_size = filesystem.file_size(copy) if is_compressed else None
         metadata = {"suffixes": suffixes, "copy_size": copy_size, "skipped": skipped}
         return json.dumps(metadata).encode() + b"\n" + members.tobytes()
 

@@ -82,8 +82,8 @@ def tfrecord(
         features: Maps a field to its record key, if that is not the default one, or to None to go without the field.
         max_labels: For several labels a record: the number of labels to which each is padded with -1.
         num_keypoints: The number of keypoints a box has, in records that `ginfeed pack` did not write.
-        checksums: Whether to read and verify records with raw images whole, as all others are. If not, only the rows
-            that a crop needs are read.
+        checksums: Whether to read and verify records with raw images whole, as all others are. If not, they are
+            verified when they are indexed, and then only the rows that a crop needs are read.
         box_format: What a box's four numbers are, such as 'xywh' in pixels or 'rel_yxyx' in fractions of the image. By
             default 'xyxy', or 'rel_xyxy' under the Object Detection API's keys.
         label_map: The Object Detection API's `.pbtxt` file of classes. By default, they are those that the boxes have.
@@ -115,4 +115,5 @@ def tfrecord(
         checksums=checksums,
     )
     records.label_map = label_map and os.path.expanduser(label_map)
+    records.keypoint_pairs = None if packed.keypoint_pairs is None else [(a, b) for a, b in packed.keypoint_pairs]
     return records

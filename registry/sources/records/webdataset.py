@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.core import notices
+from ginfeed.registry.core import faults, notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import Example, Fields
@@ -137,6 +137,7 @@ class TarSplit(Split):
             try:
                 return [np.array(True), np.array(b"", object), *self._values(int(index), stored)]
             except (DataError, OSError, tarfile.TarError, tf.errors.OpError) as error:
+                faults.raise_if_machine_fault(error)
                 blanks = (np.zeros(0, spec.dtype.as_numpy_dtype) for spec in specs.values())
                 return [np.array(False), np.array(str(error).encode(errors="replace"), object), *blanks]
 
@@ -180,6 +181,8 @@ class TarSource(Source):
     shards: Mapping[str, Sequence[str]]
     options: ParseOptions
     seen: Seen = dataclasses.field(default_factory=Seen)
+
+    needs_content_sample = True
 
     @property
     def splits(self) -> Sequence[str]:

@@ -322,3 +322,11 @@ def test_class_weight_scales_the_weight_of_rows_and_pixels(pipe):
             pipe.iterate("test", as_tuple=True, class_weight=wrong)
     with pytest.raises(ginfeed.ConfigError, match="Pass as_tuple=True"):
         pipe.iterate("test", class_weight=[1, 1, 1])
+
+
+def test_each_field_of_a_torch_batch_has_memory_of_its_own():
+    lines = ["DTYPE = 'uint8'", "Pipeline.train = [@augment.branches()]", "branches.steps = {'a': [], 'b': []}"]
+    batch = next(iter(ginfeed.load(data=arrays(), batch_size=4, bindings=lines).iterate_torch("train")))
+    expected = batch["b_image"].clone()
+    batch["a_image"].zero_()
+    assert expected.any() and batch["b_image"].equal(expected)

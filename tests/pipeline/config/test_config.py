@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import gin
@@ -9,6 +10,7 @@ import pytest
 
 import ginfeed
 from ginfeed.api import engine_of
+from ginfeed.config.resolver import Resolver
 from support import arrays, assert_same, run_python
 
 
@@ -112,7 +114,7 @@ def test_any_text_is_read_or_refused_as_a_config_error(text):
 
 def test_the_fingerprint_follows_what_decides_the_stream():
     base = load("cifar10.gin").fingerprint
-    assert base == "v1-615634cc8596e8e1420d949a"
+    assert base == "v2-49b485fac9ae821cb6864940"
     same = ["ON_ERROR = 'mask'", "CACHE = False", "augment.flip.probability = 0.5"]
     assert {load("cifar10.gin", bindings=line).fingerprint for line in same} == {base}
     other = ["SEED = 1", "BATCH_SIZE = 4", "DTYPE = 'float16'", "flip.probability = 0.4", "source.shapes.size = 33"]
@@ -249,3 +251,13 @@ def test_includes_that_double_are_refused_and_single_ones_load(tmp_path):
     with pytest.raises(ginfeed.ConfigError, match=r"more than 1,000 files.*Include each file once"):
         chain(2)
     assert chain(1).to_config_dict().BATCH_SIZE == 7
+
+
+@pytest.mark.parametrize(("leaf", "limit"), [("'a'", "1,000,000 values"), ("@augment.flip()", "2,000 steps")])
+def test_macros_that_expand_too_far_are_refused_without_expanding_them(leaf, limit, monkeypatch):
+    calls, resolve = itertools.count(), Resolver._resolve
+    monkeypatch.setattr(Resolver, "_resolve", lambda *arguments: (next(calls), resolve(*arguments))[1])
+    lines = [f"M0 = [{leaf}]", *(f"M{n + 1} = [%M{n}, %M{n}]" for n in range(40)), "Pipeline.train = %M40"]
+    with pytest.raises(ginfeed.ConfigError, match=limit):
+        ginfeed.load(batch_size=1, bindings=lines)
+    assert next(calls) < 20_000

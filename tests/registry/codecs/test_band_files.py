@@ -4,7 +4,7 @@ import sys
 import hypothesis
 import numpy as np
 import pytest
-from file_support import encoded, photo, turned
+from file_support import encoded, npy, photo, turned
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from record_support import damaged
@@ -60,7 +60,7 @@ FILES = {
     "grey BMP": (encoded(BYTES[..., 0], "BMP"), BYTES[..., :1]),
     ".npy": (npy_files.encode(FLOATS), FLOATS),
     ".npy of one band": (npy_files.encode(SIGNED[..., 0]), SIGNED[..., :1]),
-    ".npy with channels first": (npy_files.encode(np.moveaxis(CUBE[..., :6], 2, 0)), CUBE[..., :6]),
+    ".npy with channels first": (npy(np.moveaxis(CUBE[..., :6], 2, 0)), CUBE[..., :6]),
     ".npy in Fortran's order": (npy_files.encode(np.asfortranarray(CUBE)), CUBE),
 }
 
@@ -123,7 +123,7 @@ def huge_tiff():
         (npy_files.encode(np.zeros([1, 1, 1025], bool)), "at most 1,024 bands"),
         (bands(CUBE)[:-9], "truncated"),
         (huge_tiff(), "Tile it"),
-        (tiff(np.stack([CUBE[..., :3]] * 2), photometric="rgb"), "2 pages"),
+        (tiff(np.stack([CUBE[..., :3]] * 2), photometric="rgb"), "several pages"),
         (b"P6 1 1 # deep\n65535\n" + bytes(6), "only 8 bits"),
         (imagecodecs.jpeg2k_encode(CUBE[..., :3].copy()), "only 8 bits"),
     ],
@@ -146,6 +146,6 @@ def test_damaged_header_gives_an_image_or_a_data_error(name, data):
     whole = FILES[name][0]
     spoilt = data.draw(damaged(whole[:240])) + whole[240:]
     try:
-        assert python_files.read(spoilt, True, cuts_16_bits=False, with_transparency=False)[0].ndim == 3
+        assert python_files.read(spoilt, band_files.Options())[0].ndim == 3
     except DataError:
         assert spoilt != whole

@@ -121,7 +121,7 @@ FILES = {
     "1-bit BMP": encoded(photo().convert("1"), "BMP"),
     "transparent GIF": encoded(photo().convert("P"), "GIF", transparency=3),
     "LZW TIFF": encoded(photo(), "TIFF", compression="tiff_lzw"),
-    **{f"animated {form}": animated(form) for form in ("GIF", "WEBP", "PNG", "TIFF")},
+    **{f"animated {form}": animated(form) for form in ("GIF", "WEBP", "PNG")},
     **{f"one pixel of {form}": encoded(photo(1, 1), form) for form in ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")},
     "TIFF whose first pixels spell Canon's mark": tiff(b"CR\x02\0" * 576, 8),
     "TIFF whose first pixel is (67, 82, 60)": tiff(b"CR<" * 768, 8),

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from file_support import by_pillow, encoded, photo, turned
+from file_support import encoded, photo, turned
 from PIL import Image
 from step_support import assert_close, eagerly
 
@@ -92,36 +92,23 @@ def test_deep_values_need_a_range_and_the_error_gives_one(image):
     np.testing.assert_array_equal(decoded(image, KEEP, "decode.image.value_range = (0, 255)"), CUBE[0])
 
 
-def test_16_bits_are_cut_only_for_rgb_and_with_a_warning(caplog):
-    file = encoded(CUBE[0, ..., 0])
-    assert_close(decoded(file), CUBE[0][..., [0, 0, 0]] >> 8)
-    assert [record.notice.kind for record in caplog.records] == ["cut_to_8_bits"]
-    with pytest.raises(ginfeed.ConfigError, match=re.escape(RANGE)):
+def test_16_bits_are_cut_only_for_rgb():
+    file = encoded(CUBE[0, ..., 0] << 4)
+    assert_close(decoded(file), CUBE[0][..., [0, 0, 0]] >> 4)
+    with pytest.raises(ginfeed.ConfigError, match=re.escape("value_range = (0, 65535)")):
         decoded(file, "decode.image.channels = 1")
     with pytest.raises(tf.errors.InvalidArgumentError, match="value_range"):  # one among others is a bad record
         eagerly("", "decode.image.channels = 1", image=[file, encoded(photo())])
 
 
-@pytest.mark.parametrize(
-    ("file", "kind"),
-    [
-        (encoded(RGBA, "TIFF"), "dropped_band"),
-        (encoded(photo(), "TIFF", save_all=True, append_images=[photo()]), "dropped_pages"),
-    ],
-    ids=["alpha", "pages"],
-)
-def test_what_a_tiff_loses_is_told(file, kind, caplog):
-    assert_close(decoded(file), by_pillow(file))
-    assert [record.notice.kind for record in caplog.records] == [kind]
-
-
 @pytest.mark.parametrize("orientation", [3, 6])
-def test_dense_files_keep_their_values_and_turn_with_their_image(orientation):
-    depth, target, turns = CUBE[0, ..., 0], RGBA[..., :3], {3: 2, 6: -1}[orientation]
+def test_dense_files_keep_their_values_and_turn_only_by_their_own_orientation(orientation):
+    turns, target = {3: 2, 6: -1}[orientation], RGBA[..., :3]
+    depth, flow = np.rot90(CUBE[0, ..., 0], turns), np.rot90(CUBE[0, ..., :2] / np.float32(7), turns)
     fields = {
         "depth": encoded(depth),
         "target": encoded(target, exif=turned(orientation)),
-        "flow": npy_files.encode(CUBE[0, ..., :2] / np.float32(7)),
+        "flow": npy_files.encode(flow),
         "array": depth,
     }
     found = eagerly(
@@ -132,9 +119,9 @@ def test_dense_files_keep_their_values_and_turn_with_their_image(orientation):
         image=[encoded(target, "JPEG", exif=turned(orientation))],
         **{name: [value] for name, value in fields.items()},
     )
-    expected = {"depth": depth[..., None], "array": depth[..., None], "flow": CUBE[0, ..., :2] / np.float32(7)}
+    expected = {"depth": depth[..., None], "array": depth[..., None], "flow": flow}
     for name, values in expected.items():
-        np.testing.assert_array_equal(found[name][0], np.rot90(values, turns).astype(np.float32), strict=True)
+        np.testing.assert_array_equal(found[name][0], values.astype(np.float32), strict=True)
     np.testing.assert_array_equal(found["target"][0], np.rot90(target, turns))
 
 

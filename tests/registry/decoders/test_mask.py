@@ -119,7 +119,7 @@ def test_panoptic_video_records_keep_large_ids_through_training(tmp_path):
     assert set(batch["mask"].flat) == {*numbers, 255_000_000}
     np.testing.assert_array_equal(batch["mask"], batch["prev_mask"])
     assert set(batch["video/sequence_id"]) == {b"0002"}
-    with pytest.raises(ginfeed.DataError, match="id 19999999"):
+    with pytest.raises(ginfeed.ConfigError, match="NUM_CLASSES = 20"):
         at_once(deeplab(tmp_path, *lines, "NUM_CLASSES = 19", preset=preset))
 
 

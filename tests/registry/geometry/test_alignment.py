@@ -71,9 +71,12 @@ def assert_aligned(row, names):
     assert set(mask.flat) <= {*IDS, 255}
     assert not any(row[name][~valid].any() for name in ("boxes", "boxes_label", "keypoints", "boxes_mask"))
     np.testing.assert_array_equal(row["depth"][..., 0], np.select([mask == each for each in IDS], DEPTHS, -1))
-    # RandAugment makes the image uint8, and each later blend drops a fraction too. The target stays as it is.
-    truncations = len(names) - names.index("randaugment") if "randaugment" in names else 0
-    np.testing.assert_allclose(row["target"], row["image"], atol=truncations + 0.01)
+    # A resized target stays float32. RandAugment makes the image uint8, and a bilinear warp of uint8 drops the
+    # fraction, as Pillow's does. So each of these can leave the image one level lower, and no other step can.
+    later = names[names.index("randaugment") :] if "randaugment" in names else []
+    truncations = bool(later) + sum(name in ("affine", "perspective") for name in later)
+    shortfall = row["target"].astype(float) - row["image"]
+    assert -0.01 - 0.5 * bool(later) <= shortfall.min() and shortfall.max() <= truncations + 0.01
     assert not row["heat"][scipy.ndimage.binary_erosion(mask == 255, np.ones([5, 5]))].any()
     labels = row["boxes_label"][: valid.sum()].tolist()
     assert labels == sorted(set(labels) - {0})
@@ -187,9 +190,9 @@ def test_cutmix_pastes_masks_with_their_pixels():
 
 
 @pytest.mark.slow
-def test_more_boxes_than_the_limit_name_the_example_and_the_binding():
-    with pytest.raises(ginfeed.DataError, match=r"(?s)row 0 of the arrays.*3 boxes, and MAX_BOXES is 2"):
-        annotated("", "MAX_BOXES = 2").batch_at("train", 0)
+def test_more_boxes_than_the_limit_name_the_example_and_the_binding(caplog):
+    assert not annotated("", "MAX_BOXES = 2", "ON_ERROR = 'mask'").batch_at("train", 0)["valid"].any()
+    assert "row 0 of the arrays" in caplog.text and "3 boxes, and MAX_BOXES is 2" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -41,3 +41,21 @@ def test_label_noise_is_symmetric_and_fixed_across_epochs():
     assert (first == second).all()
     assert stats.chisquare(np.bincount((first - np.arange(4000)) % 4), [2800, 400, 400, 400]).pvalue > SURPRISE
     assert (pipe.batch_at("test", 0)["label"] == np.arange(4000) % 4).all()
+
+
+@pytest.mark.parametrize(
+    ("step", "line", "names"),
+    [
+        ("offset", "by = 1", ("class_0", "cat", "dog", "eel")),
+        ("offset", "by = -1", ("dog", "eel")),
+        ("remap", "table = {0: 2, 1: 0, 2: 1}", ("dog", "eel", "cat")),
+        ("remap", "table = {0: 0, 1: 0, 2: 1}", ("cat+dog", "eel")),
+    ],
+)
+def test_class_names_stay_with_their_numbers(step, line, names):
+    fields = {"image": np.zeros([1, 4, 4, 3], np.uint8), "label": [1]}
+    data = ginfeed.from_arrays(train=fields, class_names=["cat", "dog", "eel"])
+    pipe = ginfeed.load(
+        data=data, batch_size=1, bindings=[f"Pipeline.labels = [@label.{step}()]", f"label.{step}.{line}"]
+    )
+    assert pipe.info("train").class_names == names and "dog" in names[pipe.batch_at("train", 0)["label"][0]]

@@ -141,7 +141,8 @@ def test_mixers_and_later_steps_keep_fields_aligned_on_any_number_of_hosts():
 
 
 @pytest.mark.slow
-def test_too_many_mixed_boxes_name_the_binding_to_raise():
+def test_too_many_mixed_boxes_that_no_sample_showed_name_the_binding_to_raise(monkeypatch):
+    monkeypatch.setattr("ginfeed.compiler.box_checks._SAMPLED", 0)
     pipe = pipeline("@mix.mixup()", "MAX_BOXES = 3", without=("mask", "depth", "boxes_mask"))
     with pytest.raises(ginfeed.DataError, match="mixing gives 4 boxes, and MAX_BOXES is 3"):
         pipe.batch_at("train", 0)
@@ -159,3 +160,25 @@ def test_too_many_mixed_boxes_name_the_binding_to_raise():
 def test_what_cannot_be_mixed_is_refused(mix, without, message):
     with pytest.raises(ginfeed.ConfigError, match=message):
         op_by_op(pipeline(mix, without=without), [0, 1, 2, 3])
+
+
+def mosaic_boxes(pin, box, shift, *lines, with_masks=False):
+    """The boxes that are left of one box in an image of 400 by 400, when that is shifted right by so many pixels."""
+    masks = np.zeros([4, 1, 400, 400], bool)
+    masks[..., box[1] : box[3], box[0] : box[2]] = True
+    fields = {"image": np.zeros([4, 400, 400, 3], np.uint8), "boxes": [[box]] * 4}
+    data = ginfeed.from_arrays(train=fields | {"boxes_mask": masks} if with_masks else fields)
+    pin(scale=1, translate=[shift / 400, 0])
+    lines = ["MIX = [@mix.mosaic()]", "mosaic.probability = 0", "MAX_BOXES = 4", *lines]
+    batch = ginfeed.load(data=data, batch_size=4, bindings=lines).batch_at("train", 0)
+    return batch["boxes"][0][batch["boxes_valid"][0]].round().tolist()
+
+
+def test_the_mosaic_drops_a_box_of_aspect_100_as_ultralytics_does(pin):
+    assert mosaic_boxes(pin, [10, 20, 13, 380], 0) == []
+    assert mosaic_boxes(pin, [10, 20, 13, 380], 0, "mosaic.max_aspect = None") == [[10, 20, 13, 380]]
+
+
+def test_the_mosaic_keeps_a_twentieth_of_an_object_only_if_it_has_a_mask(pin):
+    assert mosaic_boxes(pin, [200, 20, 400, 120], 190) == []
+    assert mosaic_boxes(pin, [200, 20, 400, 120], 190, with_masks=True) == [[390, 20, 400, 120]]

@@ -21,7 +21,7 @@ def epoch_of(order, count, epoch=0, labels=None, **parameters):
     epochs = tf.fill([count], np.int64(epoch))
     ctx = OrderContext("order", epochs, lambda x: hashing.fold(tf.constant(np.uint64(1)), x), count, lambda: labels)
     run = tf.function(lambda: order(tf.range(count, dtype=tf.int64), ctx, **parameters), autograph=False)
-    return run().numpy()
+    return tf.nest.flatten(run())[0].numpy()
 
 
 @pytest.mark.parametrize(("count", "size", "interleave"), [(1, 8, 2), (15, 8, 2), (16, 8, 2), (997, 5, 3), (64, 1, 1)])

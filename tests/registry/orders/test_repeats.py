@@ -80,3 +80,21 @@ def test_each_repeat_draws_anew(lines, minority):
     rows = joined(take(ginfeed.load(data=data, batch_size=100, bindings=bindings), 2))
     assert len(set(rows["drawn"])) == 200 > 2 * len(set(rows["index"])) - 1
     assert minority is None or rows["label"][:100].sum() == minority
+
+
+@pytest.mark.parametrize(
+    ("split", "order"), [("train", "balanced"), ("train", "weighted"), ("train" + "+train[-2:]" * 20, "shuffle")]
+)
+def test_each_repeat_of_an_oversampled_example_draws_anew(split, order):
+    data = ginfeed.from_arrays(train={"image": np.full([100, 8, 8, 3], 128, np.uint8), "label": np.arange(100) // 98})
+    lines = [f"Pipeline.order = @order.{order}()", "Pipeline.train = [@augment.gaussian_noise()]"]
+    batch = ginfeed.load(data=data, batch_size=100, bindings=lines).batch_at(split, 0, training=True)
+    rare = batch["image"][batch["label"] == 1]
+    assert len(rare) > 20 and len(np.unique(rare, axis=0)) == len(rare)
+
+
+def test_balancing_classes_of_one_size_keeps_the_draws_of_an_order_with_no_repeats():
+    data = ginfeed.from_arrays(train={"image": np.full([6, 8, 8, 3], 128, np.uint8), "label": np.arange(6) % 2})
+    lines = ["Pipeline.train = [@augment.gaussian_noise()]", "Pipeline.order = @order.balanced()"]
+    plain, balanced = (ginfeed.load(data=data, batch_size=6, bindings=lines[:n]).batch_at("train", 0) for n in (1, 2))
+    np.testing.assert_array_equal(*(x["image"][np.argsort(x["index"])] for x in (plain, balanced)))

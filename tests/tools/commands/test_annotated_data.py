@@ -83,8 +83,8 @@ def test_check_counts_the_classes_of_boxes_and_names_an_overflow(tmp_path, capsy
     )
     report = json.loads(capsys.readouterr().out)
     assert report["splits"]["val"]["class_counts"] == {"2": 1}
-    assert report["findings"][0]["where"].endswith("30.png")
-    assert "MAX_BOXES is 1" in report["findings"][0]["problem"]
+    assert "Bind MAX_BOXES = 2" in report["findings"][0]["problem"]
+    assert report["findings"][1]["where"].endswith("30.png") and "MAX_BOXES is 1" in report["findings"][1]["problem"]
 
 
 def test_shrinking_keeps_the_ids_of_masks_in_other_formats(tmp_path):

@@ -11,6 +11,7 @@ import ginfeed
 from ginfeed.registry.codecs import npy_files
 from ginfeed.registry.core import notices, similar_names
 from ginfeed.tools import cli
+from support import advised_line
 
 
 def jpeg(seed, **options):
@@ -33,8 +34,7 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
         "train/dog/empty.jpg": b"",
         "train/dog/turned.jpg": jpeg(4, exif=turned(6)),
         "train/dog/12 bits.png": encoded(np.uint16([[0, 4095]] * 96).repeat(32, 1)),
-        "train/dog/16 bits.png": encoded(np.uint16([[0, 30000]] * 96).repeat(32, 1)),
-        "train/dog/14 bits.tif": encoded(np.uint16([[0, 16383]] * 96).repeat(32, 1), "TIFF"),
+        "val/cat/16 bits.png": encoded(np.uint16([[0, 30000]] * 96).repeat(32, 1)),
         "train/dog/ids.png": encoded(np.uint8([[0, 1]] * 96).repeat(32, 1)),
         "train/dog/black.png": encoded(np.zeros([96, 64], np.uint8)),
         "val/cat/logo.png": encoded(np.uint8([[[200, 0, 0, 0], [0, 200, 0, 255]]] * 96).repeat(32, 1)),
@@ -53,16 +53,13 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
         ("class_missing", "train"): "it has no example of '1 dgo'",
         ("class_missing", "val"): "it has no example of '2 dog'",
         ("exif_ignored", "turned.jpg"): "it has the orientation 6",
-        ("cut_to_8_bits", "16 bits.png"): "its image has more than 8 bits",
-        ("dropped_band", "logo.png"): "the last band of its image is marked as alpha",
-        ("dropped_pages", "pages.tif"): "only the first page",
-        ("dark_16_bit", "12 bits.png"): "its values are all below 4,096",
-        ("dark_16_bit", "14 bits.tif"): "its values are all below 16,384",
+        ("unreadable_example", "pages.tif"): "the TIFF has several pages",
+        ("unreadable_example", "12 bits.png"): "it has 16 bits a sample and uses at most 14",
         ("dark_image", "ids.png"): "its highest value is 1 of 255",
         ("duplicate_across_splits", "twin.jpg"): f"it is the same as {tmp_path}/train/cat/good.jpg",
     }
     assert {key: each["problem"][: len(expected.get(key, ""))] for key, each in found.items()} == expected
-    assert (status, report["errors"], report["warnings"]) == (1, 5, 10)
+    assert (status, report["errors"], report["warnings"]) == (1, 7, 5)
     assert report["splits"]["train"]["class_counts"] == {"0": 3, "2": 6}
     assert report["splits"]["train"]["sizes"] == {"height": [10, 96, 96], "width": [64, 64, 200]}
 
@@ -106,14 +103,16 @@ def test_a_broken_split_leaves_the_report_on_the_others(tmp_path, capsys):
     assert (status, list(report["splits"]), list(found)) == (1, ["test"], [("unreadable_split", "val")])
 
 
-def test_masks_of_0_and_255_get_a_remap_that_works(tmp_path, capsys):
+def test_masks_of_0_and_255_get_a_threshold_that_works(tmp_path, capsys):
     for name, values in {"both": [0, 255, 255], "white": [255] * 3}.items():
         write(tmp_path, {f"images/{name}.png": encoded(photo(1, 3)), f"masks/{name}.png": encoded(np.uint8([values]))})
     lines = ["Pipeline.fields = ['image', 'mask']", "Pipeline.decode = [@decode.image(), @decode.mask()]"]
     arguments = f"--data={tmp_path}", *(f"--gin_param={line}" for line in [*lines, "NUM_CLASSES = 2"])
     ((kind, _), finding), *others = check(capsys, *arguments)[2].items()
-    assert (kind, finding["remedy"], others) == ("grey_level_masks", "Bind decode.mask.remap = {0: 0, 255: 1}.", [])
-    _, report, found = check(capsys, *arguments, f"--gin_param={finding['remedy'][5:-1]}")
+    assert (kind, finding["level"], others) == ("grey_level_masks", "error", [])
+    _, report, found = check(
+        capsys, *arguments, f"--gin_param={advised_line(finding['problem'], 'decode.mask.threshold')}"
+    )
     assert not found and report["splits"]["train"]["class_counts"] == {"0": 1, "1": 2}
 
 
@@ -175,5 +174,5 @@ def test_good_deep_data_passes_and_a_bad_dense_file_is_named(tmp_path, capsys):
     lines += ["source.folder.patterns = {'image': 'images/{name}.png', 'depth': 'depth/{name}.npy'}"]
     lines += ["Pipeline.eval = [@augment.resize()]", "augment.resize.size = 4", "Pipeline.train = [@augment.resize()]"]
     _, report, found = check(capsys, f"--data={write(tmp_path, files)}", *(f"--gin_param={line}" for line in lines))
-    assert found.keys() == {("not_finite", "gaps.npy"), ("unreadable_example", "small.npy")}
+    assert found.keys() == {("bad_annotation", "gaps.npy"), ("unreadable_example", "small.npy")}
     assert report["samples"]["train"]["fields"]["depth"].endswith(" bytes")

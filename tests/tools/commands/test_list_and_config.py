@@ -50,8 +50,8 @@ def test_config_does_without_the_data(run, data, reason):
 def test_config_shows_only_what_differs(run, tmp_path):
     (tmp_path / "saved.gin").write_text(run("config", "cifar10.gin", "--data=shapes:"))
     same = ["config", "cifar10.gin", "--data=shapes:", "--against=saved.gin"]
-    assert run(*same).startswith("The configs are the same.\nFingerprint of both: v1-")
+    assert run(*same).startswith("The configs are the same.\nFingerprint of both: v2-")
     *lines, before, after = run(*same, "--against=mix/cutmix.gin", "--seed=1").splitlines()
     assert lines[:4] == ["- MIX = [@mix.cutmix()]", "+ MIX = []", "- SEED = 0", "+ SEED = 1"]
     assert lines[4:] == ["- mix.cutmix.alpha = 1.0", "- mix.cutmix.per = 'row'"]
-    assert before.startswith("- Fingerprint: v1-") and before[1:] != after[1:]
+    assert before.startswith("- Fingerprint: v2-") and before[1:] != after[1:]

@@ -106,7 +106,9 @@ def test_interrupted_pack_is_refused_and_can_be_run_again_but_a_whole_one_is_kep
         with pytest.raises(ginfeed.DataError, match=message):
             tfrecord(str(tmp_path / location))
     assert pack("--gin_param=ON_ERROR = 'mask'") == 0
-    assert stored(tmp_path / "out").keys() == {*list(FILES)[:3], ""} and not list(tmp_path.glob("out/*.part"))
+    assert stored(tmp_path / "out").keys() == {*list(FILES)[:3], "train/dog/bad.jpg"} and not list(
+        tmp_path.glob("out/*.part")
+    )
     assert pack() == 1 and "is not empty" in capsys.readouterr().err
     assert len(tfrecord(str(tmp_path / "out")).open("train", ["image"])) == 4
 
@@ -136,3 +138,19 @@ def test_the_advice_after_packing_a_selection_works(tmp_path, capsys):
     *_, data, advice = capsys.readouterr().out.splitlines()
     assert "remove Pipeline.select and the selectors' bindings" in advice
     assert ginfeed.load("pretrained.gin", data=data.partition("--data=")[2]).info("train").num_examples == 2
+
+
+@pytest.mark.parametrize("is_missing", [False, True], ids=["cut", "missing"])
+def test_a_bad_record_keeps_its_label_so_the_pack_has_the_folder_s_folds_and_orders(tmp_path, is_missing):
+    files = {f"{n}.jpg": encoded(photo(8, 8, n), "JPEG") for n in range(30)}
+    files["t.csv"] = b"path,label\n" + b"".join(b"%d.jpg,%d\n" % (n, n % 3) for n in range(30))
+    files["29.jpg"] = files["29.jpg"][:400]
+    if is_missing:
+        del files["29.jpg"]
+    table = write(tmp_path / "in", files) / "t.csv"
+    masking = ["BATCH_SIZE = 10", "ON_ERROR = 'mask'"]
+    assert cli.main(["pack", f"--data={table}", f"--out={tmp_path}/out", *(f"--gin_param={x}" for x in masking)]) == 0
+    lines = [*masking, "Pipeline.select = [@select.fold()]", "Pipeline.order = @order.balanced()"]
+    ours, packed = (ginfeed.load(data=data, bindings=lines) for data in (table, tmp_path / "out"))
+    for training in (True, False):
+        assert_same(packed.batch_at("train", 0, training=training), ours.batch_at("train", 0, training=training))

@@ -59,7 +59,7 @@ def test_arrays_of_every_kind_give_the_same_batches_from_a_pack(tmp_path):
     ("pixels", "file", "lines"),
     [
         (DEEP[..., :1], encoded(DEEP[..., 0]), [KEEP, RANGE]),
-        (DEEP[..., :1], encoded(DEEP[..., 0]), []),
+        (DEEP[..., :1] << 4, encoded(DEEP[..., 0] << 4), []),
         (DEEP, npy_files.encode(DEEP), [KEEP, RANGE]),
         (DEEP / np.float32(7), None, [KEEP, RANGE]),
         (RGBA[..., :1], encoded(RGBA[..., 0]), []),
@@ -101,8 +101,8 @@ def test_raw_pixels_lose_only_what_the_config_drops_and_say_so(caplog):
     laid = values(repacked({"image": encoded(RGBA)}, "decode.image.background = 255", encoding="raw")["image"])
     expected = Image.alpha_composite(Image.new("RGBA", (24, 16), "white"), Image.fromarray(RGBA))
     np.testing.assert_allclose(laid, np.asarray(expected, int)[..., :3], atol=1)
-    cut = values(repacked({"image": encoded(DEEP[..., 0])}, encoding="raw")["image"])
-    np.testing.assert_array_equal(cut, DEEP[..., :1].repeat(3, 2) >> 8)
+    cut = values(repacked({"image": encoded(DEEP[..., 0] << 4)}, encoding="raw")["image"])
+    np.testing.assert_array_equal(cut, DEEP[..., :1].repeat(3, 2) >> 4)
     assert ["transparent" in caplog.messages[0], "8 bits" in caplog.messages[1]] == [True, True]
 
 
@@ -117,21 +117,20 @@ def test_a_dense_field_is_never_a_jpeg_and_its_missing_value_is_never_blended():
 
 
 @pytest.mark.parametrize(("encoding", "step"), [("keep", 1), ("raw", 1), ("keep", 2)])
-def test_dense_fields_and_instance_masks_turn_and_shrink_with_their_image(encoding, step):
+def test_instance_masks_turn_with_their_image_and_dense_fields_shrink_with_it(encoding, step):
     def upright(array):
         return np.rot90(array, -1)[::step, ::step]
 
     mask, depth = np.zeros([16, 24], np.uint8), np.full([16, 24], 1000, np.uint16)
     mask[2:8, 4:20], depth[:4, :8] = 1, 0
-    example = {"image": encoded(photo(16, 24), "JPEG", exif=turned(6)), "depth": encoded(depth)}
+    example = {"image": encoded(photo(16, 24), "JPEG", exif=turned(6)), "depth": encoded(np.rot90(depth, -1))}
     example |= {"boxes": np.array([[4.0, 2, 20, 8]]), annotations.AS_STORED: np.True_}
     example["boxes_mask"] = np.array([instance_masks.encode_polygons([[4, 2, 20, 2, 20, 8, 4, 8]])], object)
     found = repacked(example, DENSE, "MISSING_VALUES = {'depth': 0}", encoding=encoding, max_side=24 // step)
     bits = instance_masks.decode(found["boxes_mask"], upright(mask).shape, 1)
     np.testing.assert_array_equal(mask_bits.unpack(bits, 1)[0], upright(mask))
     assert (found["boxes"] * step).tolist() == [[8, 4, 14, 20]]
-    is_copied = found["image"] == example["image"]  # then the decoder will turn both
-    np.testing.assert_array_equal(values(found["depth"])[..., 0], depth if is_copied else upright(depth))
+    np.testing.assert_array_equal(values(found["depth"])[..., 0], upright(depth))
 
 
 def test_the_command_packs_a_table_whose_test_split_has_no_depth(tmp_path):

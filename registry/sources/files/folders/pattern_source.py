@@ -29,6 +29,8 @@ _MOST_FOLDERS_TRIED = 20
 class PatternSource(Source):
     """The files that fit a pattern for each field. One walk finds those of all splits, and it is never repeated."""
 
+    needs_content_sample = True
+
     def __init__(
         self, root: str, texts: Mapping[str, str], list_file: str | None, class_names: Sequence[str] | None
     ) -> None:

@@ -28,6 +28,8 @@ _ANNOTATIONS = {"label", "mask", "boxes"}
 class TreeSource(Source):
     """A tree of images, in the splits at `prefixes`. A split's files are listed once, when they are first needed."""
 
+    needs_content_sample = True
+
     def __init__(
         self, root: str, prefixes: Mapping[str, str], subfolders: layouts.Subfolders, class_names: Sequence[str] | None
     ) -> None:

@@ -134,6 +134,8 @@ def _lists_by_key(cell: Cell) -> Mapping[str, list[Cell]] | None:
             cell = json.loads(cell)
         except json.JSONDecodeError as error:
             raise ValueError(f"is not JSON, as json.dumps writes it ({error.msg})") from None
+        except RecursionError:
+            raise ValueError("is JSON that is nested too deeply") from None
     if isinstance(cell, list) and len(objects := [item for item in cell if isinstance(item, dict)]) == len(cell):
         return {key: [each.get(key) for each in objects] for key in dict.fromkeys(k for each in objects for k in each)}
     if not isinstance(cell, dict) or not all(isinstance(values, list | None) for values in cell.values()):

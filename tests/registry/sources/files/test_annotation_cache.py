@@ -39,8 +39,9 @@ def test_a_file_is_parsed_again_only_if_it_or_the_cache_has_changed(tmp_path, mo
     assert boxes() != first
 
 
-def test_a_warning_is_given_at_every_start(tmp_path, caplog):
-    write(tmp_path, {"a.txt": FORMATS["a.txt"][2].encode()})
+def test_a_notice_is_given_at_every_start(tmp_path, caplog):
+    caplog.set_level("INFO", "ginfeed")
+    write(tmp_path, {"a.txt": b"0 0 0 1 0 1 1"})
     for _ in range(2):
         read_boxes(str(tmp_path), ["a.txt"], None)
-    assert caplog.text.count("a line twice") == 2
+    assert caplog.text.count("Each polygon") == 2

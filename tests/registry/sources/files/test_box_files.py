@@ -47,7 +47,13 @@ def test_yolo_gives_corners_in_fractions_and_the_box_around_a_polygon(tmp_path):
 
 
 @quick
-@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 99), st.integers(0, 99), st.integers(1, 28)), max_size=4))
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 9), st.integers(0, 99), st.integers(0, 99), st.integers(1, 28)),
+        max_size=4,
+        unique=True,
+    )
+)
 def test_voc_and_yolo_agree_on_the_same_pixels(tmp_path_factory, squares):
     objects = [voc_object(n, (x + 1, y + 1, x + side, y + side)) for n, x, y, side in squares]
     lines = [
@@ -62,10 +68,11 @@ def test_voc_and_yolo_agree_on_the_same_pixels(tmp_path_factory, squares):
 @quick
 @given(st.sampled_from([("a.xml", voc(voc_object())), ("a.txt", "1 .5 .5 .25 .5\n0 0 0 1 0 1 1")]), st.data())
 def test_a_damaged_file_gives_proper_boxes_or_is_named(tmp_path_factory, file, data):
+    content = data.draw(damaged(file[1].encode()))
     try:
-        table = table_of(tmp_path_factory.getbasetemp(), {file[0]: data.draw(damaged(file[1].encode()))})
+        table = table_of(tmp_path_factory.getbasetemp(), {file[0]: content})
     except DataError as error:
-        assert file[0] in str(error)
+        assert file[0] in str(error) and content != file[1].encode()
     else:
         assert (table.per_box["boxes"][:, 2:] >= table.per_box["boxes"][:, :2]).all()
 

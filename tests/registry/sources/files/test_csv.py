@@ -1,4 +1,3 @@
-import contextlib
 import hashlib
 import os
 import shutil
@@ -7,7 +6,7 @@ import hypothesis
 import numpy as np
 import pytest
 from file_support import encoded, write
-from record_support import damaged, fetch
+from record_support import damaged, fetch, refused_only_if
 
 import ginfeed
 from ginfeed.registry.sources.files.csv import csv
@@ -136,5 +135,6 @@ def test_what_is_ambiguous_is_refused_with_its_cause(table, text, message):
 @hypothesis.settings(max_examples=200, suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture])
 @hypothesis.given(data=damaged(PLAIN.encode()))
 def test_damaged_table_opens_or_is_refused(table, data):
-    with contextlib.suppress(ginfeed.DataError):
-        table(data).identity()
+    with refused_only_if(data != PLAIN.encode()):
+        source = table(data)
+        assert source.identity() and (data != PLAIN.encode() or list(source.class_names) == ["cat", "dog"])

@@ -140,7 +140,7 @@ def test_keypoints_are_read_by_kpt_shape(tmp_path, caplog):
     source = yolo(str(write_yolo(tmp_path, USUAL + "kpt_shape: [2, 3]\nflip_idx: [1, 0]", more=label)))
     assert fetch(source.open("val", [*FIELDS, "keypoints"]), 0)["keypoints"].tolist() == [[[0.25, 0.5, 1], [0, 0, 0]]]
     assert "keypoints" not in fetch(source.open("val", FIELDS), 0)
-    assert "KEYPOINT_PAIRS = [(0, 1)]" in caplog.text
+    assert "EXTRA_FIELDS = ['keypoints']" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -203,14 +203,17 @@ def test_names_that_pyyaml_writes_are_read_back(tmp_path_factory, names, as_dict
     assert yolo_yaml.read(str(file)).class_names == names
 
 
+POSES = f"path: .\n{USUAL}nc: 2\nkpt_shape: [2, 3]\nflip_idx: [1, 0]".encode()
+
+
 @quick
-@given(damaged(f"path: .\n{USUAL}nc: 2\nkpt_shape: [2, 3]\nflip_idx: [1, 0]".encode()))
+@given(damaged(POSES))
 def test_a_damaged_file_is_read_or_named(tmp_path_factory, content):
     (file := tmp_path_factory.getbasetemp() / "damaged.yaml").write_bytes(content)
     try:
         assert yolo_yaml.read(str(file)).class_names
     except ginfeed.DataError as error:
-        assert str(file) in str(error)
+        assert str(file) in str(error) and content != POSES
 
 
 def test_identity_follows_labels_and_names_but_not_the_path(tmp_path):

@@ -118,5 +118,5 @@ def test_dead_drafts_are_removed_and_a_living_one_stays(tmp_path, cache):
         tfrecord(str(tmp_path)).identity()
         assert list(cache.glob("*/*.draft")) == [pathlib.Path(draft)] != [dead]
 
-    index_cache.unpack("another", slow_writer)
+    index_cache.unpack("another", slow_writer, "", len)
     assert not list(cache.glob("*/*.draft"))

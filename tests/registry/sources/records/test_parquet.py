@@ -1,4 +1,3 @@
-import contextlib
 import json
 
 import pyarrow as pa
@@ -7,7 +6,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from record_support import advised, damaged, fetch, placed, png, recognized_as, rows
+from record_support import advised, damaged, fetch, placed, png, recognized_as, refused_only_if, rows
 
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.sources.records.parquet import parquet
@@ -96,9 +95,11 @@ def test_fuzzed_files_are_read_or_refused(tmp_path_factory, data):
         {"image": images(1, 2, 3), "label": [0, 1, 2]},
         label=CLASSES,
     )
-    file.write_bytes(data.draw(damaged(file.read_bytes())))
-    with contextlib.suppress(DataError):
-        parquet(str(file)).open("train", FIELDS)
+    whole = file.read_bytes()
+    file.write_bytes(content := data.draw(damaged(whole)))
+    with refused_only_if(content != whole):
+        labels = parquet(str(file)).open("train", FIELDS).labels()
+        assert content != whole or labels.tolist() == [0, 1, 2]
 
 
 def test_keypoints_are_read_once_their_number_is_bound(tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import ginfeed
 from ginfeed.api import engine_of
-from ginfeed.registry.codecs import raw_pixels
+from ginfeed.registry.codecs import band_files, raw_pixels
 from ginfeed.registry.decoders import image as decoder
 from ginfeed.registry.geometry.transforms import Crop
 from ginfeed.registry.kernels import native
@@ -51,7 +51,7 @@ def lazily(split, index):
 
 
 def pixels_of(stored, window=None):
-    image = decoder._opened(stored, "accurate", True)
+    image = decoder._opened(stored, band_files.Options())
     pixels, top, left = image.read(image.origin, window)
     assert (int(top), int(left)) == (window.top if window else 0, 0)
     return pixels.numpy()
@@ -201,3 +201,14 @@ def test_other_encodings_and_false_headers_among_raw_images(tmp_path, caplog):
     assert_same(take(mixed, 2), expected)
     assert "mixed, record 4 (example 4 of 'train'): the file is empty" in caplog.text
     assert caplog.text.count("does not have the size that its header states") == len(false)
+
+
+@pytest.mark.parametrize("part", ["label", "pixel"])
+def test_a_flipped_bit_is_caught_when_the_shard_is_indexed(shard, part):
+    content = bytearray(shard.read_bytes())
+    label = content.index(b"image/class/label") + len(b"image/class/label") + 6
+    content[label if part == "label" else content.index(RAW[0]) + 100] ^= 1
+    shard.write_bytes(content)
+    pipe = ginfeed.load(data=str(shard), batch_size=6, bindings=[*CROPPING, "ON_ERROR = 'mask'"])
+    batch = pipe.batch_at("train", 0)
+    assert batch["index"][~batch["valid"]].tolist() == [0]

@@ -1,12 +1,10 @@
 """Boxes in TFRecords: the Object Detection API's, and flat lists in any format."""
 
-import contextlib
-
 import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from record_support import advised, damaged, fetch, first_batch, placed, turned_jpeg, white_box
+from record_support import advised, damaged, fetch, first_batch, placed, refused_only_if, turned_jpeg, white_box
 from tfrecord_support import IMAGE, LABEL, write
 
 from ginfeed.registry.core.errors import DataError
@@ -117,6 +115,8 @@ def test_a_pack_keeps_its_class_ids_and_takes_no_other_box_format(tmp_path):
 
 @given(st.data())
 def test_fuzzed_label_maps_are_read_or_refused(tmp_path_factory, data):
-    (file := tmp_path_factory.getbasetemp() / "fuzzed.pbtxt").write_bytes(data.draw(damaged(LABEL_MAP.encode())))
-    with contextlib.suppress(DataError):
-        assert all(label_maps.read(str(file)).values())
+    file, content = tmp_path_factory.getbasetemp() / "fuzzed.pbtxt", data.draw(damaged(LABEL_MAP.encode()))
+    file.write_bytes(content)
+    with refused_only_if(content != LABEL_MAP.encode()):
+        names = label_maps.read(str(file))
+        assert all(names.values()) and (content != LABEL_MAP.encode() or "eel" in names[3])

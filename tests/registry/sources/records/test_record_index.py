@@ -14,7 +14,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from record_support import damaged, fetch, recognized_as
+from record_support import damaged, fetch, recognized_as, refused_only_if
 from tfrecord_support import FIELDS, IMAGE, LABEL, labelled, labels_of, write
 
 from ginfeed.registry.core.errors import DataError
@@ -172,16 +172,14 @@ def test_an_unusable_manifest_is_refused_with_the_reason(tmp_path, change, messa
 def test_fuzzed_shards_are_refused_or_read_right(tmp_path_factory, data, compression):
     records = labelled(3, 1, 4)
     shard = pathlib.Path(write(tmp_path_factory.mktemp("fuzz") / "a.tfrecord", records, compression))
-    shard.write_bytes(data.draw(damaged(shard.read_bytes())))
-    try:
+    whole = shard.read_bytes()
+    shard.write_bytes(content := data.draw(damaged(whole)))
+    with refused_only_if(content != whole):
         split = tfrecord(str(shard)).open("train", FIELDS)
-    except DataError:
-        return
-    for index in range(len(split)):
-        try:
-            assert fetch(split, index) == {"image": records[index][IMAGE], "label": records[index][LABEL]}
-        except tf.errors.DataLossError:
-            continue
+        assert len(split) == 3 or content != whole
+        for index in range(len(split)):
+            with contextlib.suppress(tf.errors.DataLossError if content != whole else ()):
+                assert fetch(split, index) == {"image": records[index][IMAGE], "label": records[index][LABEL]}
 
 
 @given(st.data())
@@ -202,9 +200,10 @@ def test_fuzzed_manifests_are_read_or_refused(tmp_path_factory, data):
         lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("a"), inner),
     )
     names = st.sampled_from(["format", "splits", "features", "class_names", "num_classes", "max_labels"])
-    text = json.dumps(
-        {"format": 1, "complete": True, "splits": {"train": []}} | data.draw(st.dictionaries(names, values))
-    ).encode()
-    (folder / "ginfeed.json").write_bytes(data.draw(st.just(text) | damaged(text)))
-    with contextlib.suppress(DataError):
-        tfrecord(str(folder)).identity()
+    usual = {"format": 1, "complete": True, "splits": {"train": []}, "class_names": ["a", "b"]}
+    text = json.dumps(usual | data.draw(st.dictionaries(names, values))).encode()
+    (folder / "ginfeed.json").write_bytes(content := data.draw(st.just(text) | damaged(text)))
+    with refused_only_if(content != json.dumps(usual).encode()):
+        source, stated = tfrecord(str(folder)), json.loads(content)
+        assert source.identity() and source.splits == list(stated["splits"])
+        assert list(source.class_names or ()) == (stated.get("class_names") or [])

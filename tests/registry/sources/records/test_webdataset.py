@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from record_support import advised, damaged, fetch, png, recognized_as, rows
+from record_support import advised, damaged, fetch, png, recognized_as, refused_only_if, rows
 
 import ginfeed
 from ginfeed.registry.core.errors import DataError
@@ -197,11 +197,10 @@ def test_a_shard_that_changes_while_open_is_not_misread(tmp_path):
 @given(st.data())
 def test_fuzzed_shards_are_refused_or_keep_every_sample(tmp_path_factory, data):
     shard = pathlib.Path(write(tmp_path_factory.mktemp("fuzz") / "a.tar", labelled(0, 1)))
-    shard.write_bytes(data.draw(damaged(shard.read_bytes()[:4608])))
-    try:
+    whole = shard.read_bytes()[:4608]
+    shard.write_bytes(content := data.draw(damaged(whole)))
+    with refused_only_if(content != whole):
         assert len(webdataset(str(shard)).open("train", FIELDS)) == 2
-    except DataError:
-        return
 
 
 @given(st.data())

@@ -7,7 +7,7 @@ import io
 import hypothesis
 import hypothesis.strategies as st
 from file_support import write
-from record_support import damaged
+from record_support import damaged, refused_only_if
 from table_support import jsonl, tree
 
 import ginfeed
@@ -40,16 +40,26 @@ _JSON = st.recursive(
 
 
 @FIXTURES
+@hypothesis.example(first=1, second=0, key="label")
 @hypothesis.given(first=_JSON, second=_JSON, key=st.sampled_from(["label", "x", "objects", "split", "mask"]))
 def test_any_json_value_is_read_or_refused(table, first, second, key):
     text = jsonl({"path": "a", key: first}, {"path": "b", key: second})
-    for parameters in ({}, {"label_columns": [key]}, {"box_format": "xywh"}):
+    are_classes = key == "label" and all(type(value) is int and 0 <= value < 9 for value in (first, second))
+    with refused_only_if(not are_classes):
+        source = table(text)
+        assert source.identity_with(["x"])
+        assert not are_classes or sorted(source.open("train", ["image", "label"]).labels()) == sorted([first, second])
+    for parameters in ({"label_columns": [key]}, {"box_format": "xywh"}):
         with contextlib.suppress(ginfeed.DataError):
             table(text, **parameters).identity_with(["x"])
 
 
+_LINES = jsonl({"path": "a", "label": "é"}, {"path": "b", "label": "c"}).encode()
+
+
 @FIXTURES
-@hypothesis.given(data=damaged(jsonl({"path": "a", "label": "é"}, {"path": "b", "label": [1]}).encode()))
+@hypothesis.given(data=damaged(_LINES))
 def test_damaged_json_lines_open_or_are_refused(tmp_path, data):
-    with contextlib.suppress(ginfeed.DataError):
-        csv(str(write(tmp_path, {"t.jsonl": data, "a": b""}) / "t.jsonl")).identity()
+    with refused_only_if(data != _LINES):
+        source = csv(str(write(tmp_path, {"t.jsonl": data, "a": b"", "b": b""}) / "t.jsonl"))
+        assert source.identity() and (data != _LINES or list(source.class_names) == ["c", "é"])
