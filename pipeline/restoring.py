@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from ginfeed.registry.augmenters.crops import LEAST_PADDED_SIDE
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import CORNERS
 from ginfeed.registry.geometry.transforms import Resize
+
+_SEGMENTATION_SIDES = (512, 2048)  # the limits of segmentation.gin on the shorter and the longer side
 
 
 def restore_size(
@@ -28,7 +29,8 @@ def restore_size(
         resized_size: The row's `resized_size`: the height and width of the image before it was padded.
         original_size: The row's `original_size`: the height and width to return.
         align_corners: How the image was resized: True for `deeplab.gin`, and False for `segmentation.gin`. By default
-            the sizes tell: DeepLab's batches have odd sides. If they could be of either, it is an error.
+            the sizes tell: DeepLab's batches have odd sides, and `segmentation.gin` resizes the shorter side to 512.
+            Other sizes are an error without it.
     """
     values, (height, width), original = np.asarray(prediction), map(int, resized_size), tuple(map(int, original_size))
     if values.ndim not in (2, 3) or not (0 < height <= values.shape[0] and 0 < width <= values.shape[1]):
@@ -49,16 +51,18 @@ def restore_size(
 
 
 def _has_aligned_corners(padded: Sequence[int], resized: Sequence[int], original: Sequence[int]) -> bool:
-    """Aligned corners go with sides of n * stride + 1, and pixel centres with sides that a stride divides."""
-    if tuple(resized) == tuple(original) or any(height % 2 and width % 2 for height, width in (padded, resized)):
+    if tuple(resized) == tuple(original):
+        return True  # both give the same
+    is_odd = all(side % 2 for side in padded)  # aligned corners go with sides of n * stride + 1
+    is_at_limit = any(side == limit for side, limit in zip(sorted(resized), _SEGMENTATION_SIDES, strict=True))
+    if is_odd and (not is_at_limit or max(resized) in padded):
         return True
-    is_shrunk_to_fit = resized[0] <= original[0] and (resized[0] == padded[0] or resized[1] == padded[1])
-    if min(padded) < LEAST_PADDED_SIDE and (is_shrunk_to_fit or min(resized) % 2):  # either preset, with other sizes
-        raise DataError(
-            f"restore_size cannot tell how an image of {tuple(original)} pixels was resized to {tuple(resized)}. Pass "
-            "align_corners=False for segmentation.gin, or align_corners=True for the DeepLab presets."
-        )
-    return False
+    if is_at_limit and not is_odd:
+        return False
+    raise DataError(
+        f"restore_size cannot tell how an image of {tuple(original)} pixels was resized to {tuple(resized)}. Pass "
+        "align_corners=False for segmentation.gin, or align_corners=True for the DeepLab presets."
+    )
 
 
 def restore_boxes(boxes: ArrayLike, batch: Mapping[str, ArrayLike]) -> np.ndarray:

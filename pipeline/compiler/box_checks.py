@@ -1,6 +1,7 @@
 """What a split's boxes show before the first batch: that `MAX_BOXES` is too low, or that they are not in pixels."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ginfeed.registry.core.fields import CROWDS
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.steps.samples import SAMPLED, Sample, Samples
 from ginfeed.registry.steps.source import Split
+from ginfeed.registry.steps.step import Step
 
 _SAMPLED = 64  # examples, where the boxes are not listed
 _NEGLIGIBLE = 1e-6  # the chance that a group of rows has too many boxes, even if a mosaic were to keep them all
@@ -21,24 +23,23 @@ _JOINING_MIXERS = ("mix.mosaic", "mix.mixup", "mix.mixup_cutmix", "mix.adaptive_
 def refuse_fractions(samples: Samples) -> None:
     """Raises if the boxes of a source that gives pixels all lie within the first pixel."""
     for part in samples.parts:
-        found = []
-        for where, fields in part.examples():
-            boxes = np.reshape(fields.get("boxes", ()), [-1, 4])
-            if np.any(fields.get(annotations.IN_FRACTIONS)) or boxes.max(initial=0) > 1:
-                break
-            found += [where] if (boxes % 1).any() else []
-        else:
-            if found:
-                raise UnfitDataError(
-                    f"The boxes of {found[0]} and of other examples all lie within 0..1, and ginfeed takes pixels. "
-                    "Multiply them by the image's width and height or, if the source has a box_format, bind that.",
-                    "boxes_in_fractions",
-                )
+        boxes = {where: np.reshape(fields.get("boxes", ()), [-1, 4]) for where, fields in _in_pixels(part)}
+        fractional = [where for where, each in boxes.items() if (each % 1).any()]
+        if fractional and all(each.max(initial=0) <= 1 for each in boxes.values()):
+            raise UnfitDataError(
+                f"The boxes of {fractional[0]} and of other examples all lie within 0..1, and ginfeed takes pixels. "
+                "Multiply them by the image's width and height or, if the source has a box_format, bind that.",
+                "boxes_in_fractions",
+            )
+
+
+def _in_pixels(samples: Samples) -> Iterator[Sample]:
+    return (sample for sample in samples.examples() if not np.any(sample.fields.get(annotations.IN_FRACTIONS)))
 
 
 def refuse_too_many(config: Config, selection: Selection, *, training: bool) -> None:
     """Raises if an example, or the rows that mixers join, would stop the run by having more than `MAX_BOXES`."""
-    mixers = [step for step in config.steps["mix"] if training and step.entry.name in _JOINING_MIXERS]
+    mixers = [step for step in config.steps["mix"] if training and _joins_boxes(step)]
     joined = math.prod(step.entry.group_size for step in mixers)
     if joined == 1 and config.on_error == "mask":
         return
@@ -57,6 +58,10 @@ def refuse_too_many(config: Config, selection: Selection, *, training: bool) -> 
         f"has {most} boxes{mixing}. Bind MAX_BOXES = {joined * most}",
         "bad_annotation",
     )
+
+
+def _joins_boxes(step: Step) -> bool:
+    return step.entry.name in _JOINING_MIXERS and step.arguments.get("probability") != 0
 
 
 def _counts(selection: Selection, *, without_crowds: bool, few: int) -> np.ndarray:
@@ -90,7 +95,8 @@ def _sampled_counts(samples: Samples, without_crowds: bool, few: int) -> np.ndar
 
 def _count_in(sample: Sample, without_crowds: bool) -> int:
     is_counted = np.ones(len(sample.fields["boxes"]), bool)
-    for name, wanted in (("boxes_valid", True), *([(CROWDS, False)] if without_crowds else [])):
+    wanted_flags = {"boxes_valid": True, CROWDS: False} if without_crowds else {"boxes_valid": True}
+    for name, wanted in wanted_flags.items():
         flags = np.asarray(sample.fields.get(name))
         if flags.shape == is_counted.shape:
             is_counted &= flags.astype(bool) == wanted

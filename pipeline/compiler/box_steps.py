@@ -75,7 +75,9 @@ def pad_boxes(most: int) -> Step:
             raise DataError(f"An example's boxes must be [N, 4], as x0, y0, x1, y1 in pixels, not {boxes.shape}.")
         valid = _valid(example)
         count = tf.reduce_sum(tf.cast(valid, tf.int32))
-        ctx.require(count <= most, f"it has {{}} boxes, and MAX_BOXES is {most}. Raise it.", count)
+        ctx.require(
+            count <= most, f"it has {{0}} boxes, and MAX_BOXES is {most}. Bind MAX_BOXES = {{0}}, or more.", count
+        )
         message = "a box ends before it starts: {}. Boxes are x0, y0, x1, y1 in pixels, not x, y, width, height."
         ctx.require(~valid[:, None] | (boxes[:, 2:] >= boxes[:, :2]), message, boxes)
         if ctx.fields(example, "image"):

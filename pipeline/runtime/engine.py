@@ -147,15 +147,15 @@ class Engine:
         is_first_format = str(fingerprint).startswith("v1-")
         if is_first_format:
             with eagerly_on_cpu():
-                corrected = first_fingerprints.refusal(fingerprint, self.config, self.data)
-            if corrected == "":
+                corrected = first_fingerprints.corrections(fingerprint, self.config, self.data)
+            if corrected == []:
                 self._accepted.add(fingerprint)
                 return
             if corrected:
                 raise ConfigError(
                     f"The fingerprint {fingerprint} is of this config and data, whose batches this release corrects. "
-                    f"{corrected} To go on with the corrected batches, in the same order, store pipe.fingerprint in "
-                    "its place."
+                    f"{' '.join(corrected)} To go on with the corrected batches, in the same order, store "
+                    "pipe.fingerprint in its place."
                 )
         if fingerprint != self.fingerprint:
             reading = " Or this release reads the data otherwise, as its changelog says." if is_first_format else ""

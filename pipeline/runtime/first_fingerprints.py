@@ -22,13 +22,13 @@ _SAMPLED = 256  # examples of a split, for what only their headers show
 _RELEASED_EVAL_SIZE = 1024
 
 
-def refusal(stored: str, config: Config, data: DataSet | Mixture) -> str | None:
-    """'' if the fingerprint is accepted, what has been corrected if it is not, or None if it is of another run."""
+def corrections(stored: str, config: Config, data: DataSet | Mixture) -> list[str] | None:
+    """What has been corrected in the batches of this fingerprint, if anything. None if it is of another run."""
     identity = data.source.identity_with(config.fields)
     for ignored_exif in (False, True):
         released = _as_released(config, ignored_exif)
         if stored == fingerprints.first_format(released, identity, _LATER_PARAMETERS):
-            return " ".join(_corrections(config, data, ignored_exif))
+            return list(_corrections(config, data, ignored_exif))
     return None
 
 
@@ -63,10 +63,8 @@ def _corrections(config: Config, data: DataSet | Mixture, ignored_exif: bool) ->
     for step in config.steps["mix"]:
         if step.entry.name == "mix.mosaic" and "boxes" in config.fields:
             yield from _mosaic_corrections(step, config)
-    if CROWDS not in config.field_kinds and "boxes" in config.fields:
-        counts = [split.box_counts() for split in splits]
-        if any(each is not None and each[:, 1].any() for each in counts):
-            yield "Crowds are no longer boxes to train on."
+    if CROWDS not in config.field_kinds and "boxes" in config.fields and any(map(_has_crowds, splits)):
+        yield f"Crowds are no longer boxes to train on; as before, bind FIELD_KINDS = { {CROWDS: 'per_box'} }."
     if config.order.entry.name == "order.balanced" and (config.select or any(map(_is_unbalanced, splits))):
         yield "The repeats of @order.balanced() now draw anew."
     openers = [source[0] for source in sources_of(config).values() if isinstance(source, tuple)]
@@ -105,6 +103,12 @@ def _was_shrunk(file: bytes, config: Config) -> bool:
         sides = pillow_files.size_of(file, apply_exif=False)
         return bool(shorter_side * max(sides) / min(sides) >= _RELEASED_EVAL_SIZE + 0.5)
     return False
+
+
+def _has_crowds(split: Split) -> bool:
+    if (counts := split.box_counts()) is not None:
+        return bool(counts[:, 1].any())
+    return any(flags.any() for _, flags in Samples(split).of(CROWDS, _SAMPLED))
 
 
 def _is_unbalanced(split: Split) -> bool:

@@ -28,7 +28,7 @@ from ginfeed.registry.steps.context import Context, state_of
 CenterRule = Literal["model_garden", "resnet", "inception", "simclr"]
 Position = Literal["random", "center", "top_left"] | tuple[Annotated[int, Between(0)], Annotated[int, Between(0)]]
 
-LEAST_PADDED_SIDE = 1024
+_LEAST_PADDED_SIDE = 1024
 _STRIDE = 32  # what most networks downsample by
 
 
@@ -220,7 +220,7 @@ def ten_crop(example: Example, ctx: Context, *, size: Size) -> list[Example]:
 
 def _size_for_all(ctx: Context) -> tuple[int, int]:
     all_sizes = state_of(ctx).all_sizes
-    largest = (all_sizes() if all_sizes else np.zeros([0, 2], int)).max(0, initial=LEAST_PADDED_SIDE)
+    largest = (all_sizes() if all_sizes else np.zeros([0, 2], int)).max(0, initial=_LEAST_PADDED_SIDE)
     height, width = (-(-largest // _STRIDE) * _STRIDE).tolist()
     return height, width
 

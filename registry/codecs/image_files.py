@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
 
-from ginfeed.registry.codecs import exif, losses, pillow_calls, pillow_files, python_files, raw_pixels
+from ginfeed.registry.codecs import exif, lost_pictures, pillow_calls, pillow_files, python_files, raw_pixels
 from ginfeed.registry.codecs.byte_strings import after, contains, ends_with, first_bytes, length_of, part
 from ginfeed.registry.codecs.pillow_files import MAX_PIXELS, TOO_LARGE
 from ginfeed.registry.core import cluster
@@ -164,9 +164,9 @@ def _refusing_lost_png(data: tf.Tensor, pixels: tf.Tensor, allows_dim: bool) -> 
     """A file's RGB, which fails if the file is a PNG whose picture it does not show."""
     may_have_alpha = (part(data, 0, len(PNG_START)) == PNG_START) & (first_bytes(data, 26)[25] > _PLAIN_PNG[1])
     is_kept = tf.cond(
-        may_have_alpha, lambda: losses.keeps_picture(pixels, lambda: tf.io.decode_png(data, 4)), lambda: True
+        may_have_alpha, lambda: lost_pictures.keeps_picture(pixels, lambda: tf.io.decode_png(data, 4)), lambda: True
     )
-    with asserting(is_kept, losses.ALPHA_ERROR):
+    with asserting(is_kept, lost_pictures.ALPHA_ERROR):
         return tf.identity(pixels) if allows_dim else refusing_dim_png(data, pixels)
 
 
@@ -174,7 +174,8 @@ def refusing_dim_png(data: tf.Tensor, colors: tf.Tensor) -> tf.Tensor:
     """A file's high bytes, which fail if the file is a dim 16-bit PNG."""
     is_deep = (part(data, 0, len(PNG_START)) == PNG_START) & (first_bytes(data, 26)[24] == 16)
     looked_at = colors[: tf.shape(colors)[0] * tf.cast(is_deep, tf.int32)]  # a branch would take longer to trace
-    with asserting(~is_deep | (tf.reduce_max(looked_at) >= losses.DIM), losses.DIM_ERROR):
+    bright = tf.math.count_nonzero(looked_at >= lost_pictures.DIM)
+    with asserting(bright * lost_pictures.HOT >= tf.size(looked_at, tf.int64), lost_pictures.DIM_ERROR):
         return tf.identity(colors)
 
 

@@ -74,9 +74,18 @@ def decode_levels(data: tf.Tensor, expected: ImageSize, apply_exif: bool) -> tf.
 
 
 def levels_of(bands: tf.Tensor) -> tf.Tensor:
-    """float32 [H, W, 1]: the grey, or the highest of red, green and blue. Alpha is left out."""
+    """float32 [H, W, 1]: the grey, or the highest of red, green and blue. Alpha is left out, unless only it varies."""
     bands = tf.cast(bands[..., None] if bands.shape.rank == 2 else bands, tf.float32)
-    return tf.cond(tf.shape(bands)[2] < 3, lambda: bands[..., :1], lambda: tf.reduce_max(bands[..., :3], 2, True))
+    count = tf.shape(bands)[2]
+    levels = tf.cond(count < 3, lambda: bands[..., :1], lambda: tf.reduce_max(bands[..., :3], 2, True))
+
+    def with_alpha() -> tf.Tensor:
+        alpha = bands[..., -1:]
+        is_flat = tf.reduce_min(levels) == tf.reduce_max(levels)
+        is_opaque = tf.reduce_min(alpha) == tf.maximum(tf.reduce_max(alpha), 1)
+        return tf.where(is_flat & ~is_opaque, alpha, levels)
+
+    return tf.cond((count == 2) | (count == 4), with_alpha, lambda: levels)
 
 
 def _has_raw_length(data: tf.Tensor, size: ImageSize) -> tf.Tensor:

@@ -70,8 +70,8 @@ def axes_of(shape: Sequence[int]) -> Axes:
     if has_channels_last(shape):
         return "hwc"
     raise UnclearAxesError(
-        f"its shape is {tuple(shape)}, which does not tell where its bands are. Bind decode.image.axes = 'chw' if it "
-        f"has {shape[0]} bands, or decode.image.axes = 'hwc' if it has {shape[2]}."
+        f"its shape is {tuple(shape)}, which does not tell where its bands are. Bind decode.image.axes = 'chw' if "
+        f"they are the first {shape[0]}, or decode.image.axes = 'hwc' if they are the last {shape[2]}."
     )
 
 
@@ -88,6 +88,7 @@ def has_channels_last(shape: Sequence[int]) -> bool:
 def has_channels_first(shape: Sequence[int]) -> bool:
     """Whether a shape is plainly [C, H, W]: it starts with a few bands, and its other two axes are much longer."""
     first, middle, last = shape
+    # In (16, 32, 200), the first two are nearer to each other than the last two, and so may be the image's sides.
     is_much_shorter = 2 * first <= min(middle, last) and middle**2 > first * last
     return last > 4 and first <= _MOST_BANDS_FIRST and (is_much_shorter or first < middle == last)
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ginfeed.registry.codecs import flo_files, losses, npy_files, pillow_files, tiff_files
+from ginfeed.registry.codecs import flo_files, gaps, lost_pictures, npy_files, pillow_files, tiff_files
 from ginfeed.registry.core.errors import DataError
 
 KEEP_BANDS = "decode.image.channels = 'keep'"
@@ -42,7 +42,7 @@ def read(data: bytes, options: Options) -> tuple[np.ndarray, bool]:
             values = pillow_files.to_bands(image, cuts_16_bits=cuts, with_transparency=options.with_transparency)
         has_alpha = values.shape[2] in (2, 4)
     if cuts and not options.allows_dim and dim_peak(data, values, has_alpha) is not None:
-        raise DataError(losses.DIM_ERROR)
+        raise DataError(lost_pictures.DIM_ERROR)
     return values, has_alpha
 
 
@@ -54,15 +54,16 @@ def is_array_file(data: bytes) -> bool:
 
 
 def dim_peak(data: bytes, values: np.ndarray, has_alpha: bool) -> int | None:
-    """If these are the high bytes of a 16-bit file that uses at most 14 bits, the highest of them as it is stored."""
+    """If these are the high bytes of a 16-bit file that uses at most 14 bits, the highest of them as it is stored.
+
+    A few hot pixels do not count.
+    """
+    if values.dtype != np.uint8 or not is_16_bit(data):
+        return None
     colors = values[..., : values.shape[2] - has_alpha]
-    if values.dtype != np.uint8:
-        return None
-    lowest, highest = int(colors.min()), int(colors.max())
-    if (highest >= losses.DIM and 255 - lowest >= losses.DIM) or not is_16_bit(data):
-        return None
-    peak = 255 - lowest if tiff_files.conventions(data).is_inverted else highest
-    return peak if peak < losses.DIM else None
+    stored = 255 - colors if tiff_files.conventions(data).is_inverted else colors
+    is_bright = stored >= lost_pictures.DIM
+    return None if is_bright.sum() * lost_pictures.HOT >= stored.size else int(stored[~is_bright].max())
 
 
 def is_16_bit(data: bytes) -> bool:
@@ -82,8 +83,8 @@ def rgb_or_error(data: bytes, apply_exif: bool, allows_dim: bool = False) -> tup
         problems += [bands_advice(count)] if count not in (1, 3) else []
         if problems:
             raise DataError(" Also, ".join(problems))
-        if has_alpha and losses.is_lost_without_alpha(values, 255):
-            raise DataError(losses.ALPHA_ERROR)
+        if has_alpha and lost_pictures.is_lost_without_alpha(values, 255):
+            raise DataError(lost_pictures.ALPHA_ERROR)
         return values[..., :3] if count == 3 else values[..., [0, 0, 0]], ""
     except DataError as error:
         return np.zeros([0, 0, 3], np.uint8), str(error)
@@ -124,8 +125,8 @@ def bands_advice(count: int | str) -> str:
 
 def range_advice(*arrays: np.ndarray) -> str:
     """The message for values that are not uint8, with a range that holds all of these."""
-    finite = [values for values in (array[np.isfinite(array)] for array in arrays) if values.size] or [np.zeros(1)]
-    low, high = min(float(values.min()) for values in finite), max(float(values.max()) for values in finite)
+    extremes = np.array([gaps.extremes(array) for array in arrays], float)
+    low, high = extremes.min(), extremes.max()
     top = 1 if high <= 1 else max(2 ** int(np.ceil(high)).bit_length() - 1, 255)
     kind = "floating-point" if arrays[0].dtype.kind == "f" else arrays[0].dtype.name
     return (

@@ -25,7 +25,21 @@ _MACHINE_ERRORS = (
     tf.errors.UnauthenticatedError,
     tf.errors.UnavailableError,
 )
-_MACHINE_ERRNOS = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.ESTALE)
+_MACHINE_ERRNOS = (
+    errno.EHOSTDOWN,
+    errno.EHOSTUNREACH,
+    errno.EIO,
+    errno.EMFILE,
+    errno.ENETDOWN,
+    errno.ENETUNREACH,
+    errno.ENFILE,
+    errno.ENOMEM,
+    errno.ENOSPC,
+    errno.ENOTCONN,
+    errno.ESTALE,
+)
+# PyTorch and OpenCV have no error type for it.
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|Insufficient memory|std::bad_alloc")
 _ABOUT_THE_GRAPH = re.compile(
     r"\{\{.*?\}\}|\[\[.*?\]\]|(?s:\[Op:.*|Expected .*? to be true\. Summarized data:)|Graph execution error:"
     r"|Detected at node .*(?:\n+(?:  .*|<stack traces unavailable>))*"
@@ -37,8 +51,19 @@ def raise_if_machine_fault(error: BaseException) -> None:
     """Raises a `MachineError` if the error says nothing about the record, as when memory has run out."""
     if isinstance(error, MachineError):
         raise error
-    if isinstance(error, _MACHINE_ERRORS) or (isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS):
+    if _is_machine_fault(error):
         raise MachineError(f"Reading failed with {type(error).__name__}: {plain_message(error)}\n{RESUME}") from error
+
+
+def _is_machine_fault(error: object) -> bool:
+    if not isinstance(error, BaseException):
+        return False
+    if isinstance(error, _MACHINE_ERRORS) or (isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS):
+        return True
+    may_quote_data = isinstance(error, (OSError, ValueError, LookupError, *FAILURES))
+    if not may_quote_data and _OUT_OF_MEMORY.search(str(error)):
+        return True
+    return _is_machine_fault(error.__cause__ or getattr(error, "reason", None))  # urllib wraps errors in the latter
 
 
 def cause_of(error: BaseException) -> str:

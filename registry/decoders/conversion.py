@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import tensorflow as tf
 
-from ginfeed.registry.codecs import band_files
+from ginfeed.registry.codecs import band_files, gaps
 from ginfeed.registry.codecs.band_files import Bands
 from ginfeed.registry.codecs.image_files import Dct
 from ginfeed.registry.codecs.npy_files import Axes
@@ -30,8 +30,13 @@ class Conversion(NamedTuple):
         return self.channels == "keep" and self.background is None
 
     @property
-    def drops_alpha_unasked(self) -> bool:
-        return self.channels != "keep" and self.background is None and not self.has_alpha
+    def drops_alpha(self) -> bool:
+        return self.channels != "keep" and self.background is None
+
+    @property
+    def span(self) -> float | None:
+        """The distance from black to white, if that is bound."""
+        return self.value_range and abs(self.value_range[1] - self.value_range[0])
 
     def file_options(self, dct: Dct, apply_exif: bool, allows_dim: bool = True) -> band_files.Options:
         return band_files.Options(
@@ -88,7 +93,7 @@ def _scaled(values: tf.Tensor, value_range: tuple[float, float], bands: Bands, m
     # A range that runs downwards says already that zero is white.
     upright = _branch(bands.is_inverted, inverted, lambda: image) if low < high else image
     if missing is not None:
-        return tf.where(tf.math.is_finite(values) & (values != missing), upright, 0.0)
+        return tf.where((tf.abs(values) < gaps.HUGE) & (values != missing), upright, 0.0)
     return _branch(bands.marks_missing, lambda: tf.where(tf.math.is_finite(values), upright, 0.0), lambda: upright)
 
 

@@ -4,7 +4,7 @@ import functools
 
 import tensorflow as tf
 
-from ginfeed.registry.codecs import band_files, image_files
+from ginfeed.registry.codecs import band_files, gaps, image_files
 from ginfeed.registry.decoders import probing
 from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.steps.context import Context, state_of
@@ -23,15 +23,13 @@ def decode(stored: tf.Tensor, name: str, ctx: Context, options: band_files.Optio
             state.missing_values = {name: form.missing, **state.missing_values}
         values = _from_file(stored, name, form, options)
     missing = state.missing_values.get(name)
-    if missing is None and (values.dtype.is_floating or not values.dtype.is_unsigned):
+    if missing is None and (values.dtype.is_floating or values.dtype.is_integer) and not values.dtype.is_unsigned:
         samples.once((name, "gaps"), functools.partial(probing.check_dense, samples, name, conversion))
+        probing.require_no_gaps(values, name, ctx, None)
     if not values.dtype.is_floating:
         return values
     values = tf.cast(values, tf.float32)
-    if missing is not None:
-        return tf.where(tf.math.is_finite(values), values, missing)
-    probing.require_finite(values, name, ctx)
-    return values
+    return values if missing is None else tf.where(tf.abs(values) < gaps.HUGE, values, missing)
 
 
 def _from_file(file: tf.Tensor, name: str, form: probing.Form, options: band_files.Options) -> tf.Tensor:

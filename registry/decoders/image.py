@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Literal, Protocol, cast, runtime_checkable
+from typing import Annotated, Literal, Protocol, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.codecs import band_files, image_files, losses, pillow_files, python_files
+from ginfeed.registry.codecs import band_files, image_files, lost_pictures, pillow_files, python_files
 from ginfeed.registry.codecs.band_files import Bands
 from ginfeed.registry.codecs.byte_strings import part
 from ginfeed.registry.codecs.npy_files import Axes
@@ -114,16 +114,13 @@ def _decoded(
     has_missing_value = name in state.missing_values
     if has_missing_value and conversion.value_range is None:
         raise ConfigError(f"'{name}' has a missing value, so it needs decode.image.value_range, such as (0, 255).")
-    if is_file or conversion.value_range is not None:
+    if is_file or conversion.value_range is not None or conversion.has_alpha:
         check = functools.partial(probing.check_images, state.samples, name, conversion, has_missing_value)
         allows_dim = state.samples.once((name, conversion), check)
     options = conversion.file_options(dct, state.applies_exif, allows_dim)
     if is_file and conversion == Conversion():
         return _opened(value, options)
-    image = _from_file(value, name, ctx, conversion, options) if is_file else _from_pixels(value, name, ctx, conversion)
-    if conversion.value_range is not None and (is_file or cast(tf.Tensor, value).dtype.is_floating):
-        probing.require_finite(image, name, ctx)
-    return image
+    return _from_file(value, name, ctx, conversion, options) if is_file else _from_pixels(value, name, ctx, conversion)
 
 
 def _all_sizes(size: ImageSize, samples: Samples, apply_exif: bool, conversion: Conversion) -> np.ndarray:
@@ -171,7 +168,10 @@ def _from_pixels(pixels: tf.Tensor, name: str, ctx: Context, conversion: Convers
         ctx.require(tf.cast(pixels[..., -1], tf.float32) == float(white), advice)
         colors -= 1
     _check_background(conversion, colors, count)
-    return conversion.apply(Bands(pixels, False, white), colors, state_of(ctx).missing_values.get(name))
+    missing = state_of(ctx).missing_values.get(name)
+    if missing is None and not pixels.dtype.is_bool:
+        probing.require_no_gaps(pixels, name, ctx, conversion.value_range)
+    return conversion.apply(Bands(pixels, False, white), colors, missing)
 
 
 def _from_file(
@@ -186,6 +186,8 @@ def _from_file(
         bands = band_files.decode(file, options)
         if options.as_uint8:
             bands = _checked(bands, bands.white == 255, _NEEDS_RANGE)
+        elif missing is None:
+            probing.require_no_gaps(bands.values, name, ctx, conversion.value_range, bands.marks_missing)
         count = tf.shape(bands.values)[2]
         colors = conversion.count_colors(count, bands.has_alpha)
         if kept is not None:
@@ -198,8 +200,8 @@ def _from_file(
 
         colors -= tf.cast(tf.cond((colors == 2) | (colors == 4), is_opaque, lambda: False), tf.int32)
         bands = _checked(bands, (colors == 1) | (colors == 3), python_files.bands_advice("{}"), colors)
-        if conversion.drops_alpha_unasked:
-            bands = _checked(bands, _keeps_picture(bands), losses.ALPHA_ERROR)
+        if conversion.drops_alpha:
+            bands = _checked(bands, _keeps_picture(bands, colors < count, conversion.span), lost_pictures.ALPHA_ERROR)
         return conversion.apply(bands, colors, missing)
 
     if conversion.channels != 3 or not options.as_uint8:
@@ -212,11 +214,11 @@ def _from_file(
     return _lazy(opened, options.dct)
 
 
-def _keeps_picture(bands: Bands) -> tf.Tensor:
+def _keeps_picture(bands: Bands, has_alpha: tf.Tensor, span: float | None) -> tf.Tensor:
     def without_alpha() -> tf.Tensor:
-        return losses.keeps_picture(bands.values[..., :-1], lambda: bands.values, bands.white)
+        return lost_pictures.keeps_picture(bands.values[..., :-1], lambda: bands.values, bands.white, span)
 
-    return tf.cond(bands.has_alpha, without_alpha, lambda: True)
+    return tf.cond(has_alpha, without_alpha, lambda: True)
 
 
 def _check_background(conversion: Conversion, colors: int, count: int | None) -> None:

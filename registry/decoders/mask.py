@@ -46,6 +46,7 @@ def mask(
             check the classes against NUM_CLASSES.
         threshold: For masks that are pictures in black and white: the id is 1 from this level up, such as 128, and
             else 0. They may then be in any image format, JPEG too. A colour's level is its highest of R, G and B.
+            If a mask has one colour throughout, and is drawn in its alpha, that is the level.
     """
     if sum(map(bool, (encoding, colors, threshold))) > 1:
         raise ConfigError("it has more than one of encoding, colors and threshold. Bind one of them.")
@@ -67,9 +68,9 @@ def mask(
                 pixels = mask_files.decode(pixels, ctx.size(example), is_rgb, state.applies_exif)
             if is_rgb and pixels.shape.as_list()[2:] not in ([3], [4]):
                 raise ConfigError(f"'{name}' is {pixels.shape}, not RGB. Remove its encoding or colors.")
-            are_ids = colors or remap or _check_sample(name, encoding, divisor, ctx)
+            verdict = "ids" if colors or remap else _check_sample(name, encoding, divisor, ctx)
             ids = mask_files.as_ids(_numbered(pixels, encoding) if is_rgb else pixels)
-            if not are_ids:
+            if verdict == "all blank":
                 _require_more_than_white(ids, name, ctx)
         if colors:
             by_color = {r + 256 * g + 65536 * b: number for (r, g, b), number in colors.items()}
@@ -107,8 +108,8 @@ def _numbered(rgb: tf.Tensor, encoding: str | None) -> tf.Tensor:
     return red if encoding == "red" else red + 256 * green + 65536 * blue
 
 
-def _check_sample(name: str, encoding: str | None, divisor: int, ctx: Context) -> bool:
-    """Raises if the values of sampled masks are no ids. Gives whether they showed that they are."""
+def _check_sample(name: str, encoding: str | None, divisor: int, ctx: Context) -> mask_checks.Verdict:
+    """Raises if the values of sampled masks are no ids."""
 
     def to_ids(values: np.ndarray) -> np.ndarray:
         if values.ndim == 3 and not encoding:
@@ -117,7 +118,7 @@ def _check_sample(name: str, encoding: str | None, divisor: int, ctx: Context) -
 
     samples = state_of(ctx).samples
     classes = mask_checks.Classes(ctx.num_classes if ctx.knows_classes else None, ctx.ignore_label, divisor)
-    return samples.once(name, lambda: classes.has_white | mask_checks.check_ids(samples, name, classes, to_ids))
+    return samples.once(name, lambda: mask_checks.check_ids(samples, name, classes, to_ids))
 
 
 def _require_more_than_white(ids: tf.Tensor, name: str, ctx: Context) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,10 +11,13 @@ from ginfeed.registry.codecs import band_files, image_files, mask_files, pillow_
 from ginfeed.registry.core.errors import ConfigError, DataError, UnfitDataError
 from ginfeed.registry.steps.samples import SAMPLED, Samples
 
-WHITE = 255
+WHITE, _DEEP_WHITE = 255, 65535
+
+Verdict = Literal["ids", "all blank"]
 
 _MOST_SAMPLED = 64  # while all masks so far are blank, or black and white
 _MOST_LEVELS = 16  # that are evenly spaced, or that a message lists
+_STRAYS = 50  # black pixels, and white ones, for each stray one
 _NEAR = 24  # levels: how far JPEG moves black and white, away from edges
 
 
@@ -36,46 +39,102 @@ class Classes(NamedTuple):
         return self.ignore_label != WHITE and (self.total or 0) > WHITE
 
 
-def check_ids(samples: Samples, field: str, classes: Classes, to_ids: Callable[[np.ndarray], np.ndarray]) -> bool:
-    """Raises if the masks are pictures, or have other ids than the classes. Gives whether any shows a class above 0.
+class _Mask(NamedTuple):
+    """What one sampled mask shows."""
+
+    where: str
+    levels: frozenset[int]
+    is_wrong: bool  # it has an id outside the classes
+    is_soft: bool  # it is black and white, with soft edges or noise
+    is_only_white: bool  # it is black and white, but for stray pixels
+
+    @property
+    def has_class(self) -> bool:
+        return bool(self.levels - {0, WHITE}) and not self.is_only_white
+
+    @property
+    def ignores_white(self) -> bool:
+        return self.has_class and WHITE in self.levels
+
+
+def check_ids(samples: Samples, field: str, classes: Classes, to_ids: Callable[[np.ndarray], np.ndarray]) -> Verdict:
+    """Raises if the masks are pictures, or have other ids than the classes.
 
     `to_ids` makes ids of a mask's stored values, and raises `ConfigError` if they are colours that it cannot read.
     """
-    found = [_check_part(part, field, classes, to_ids, len(samples.parts) > 1) for part in samples.parts]
-    return all(found)
+    is_open = False
+    for part in samples.parts:
+        masks = _sampled(part, field, classes, to_ids)
+        _refuse_pictures(masks, field, classes, is_joined=len(samples.parts) > 1)
+        _refuse_other_ids(masks, field, classes)
+        is_open |= not masks
+    return "all blank" if is_open and not classes.has_white else "ids"
 
 
-def _check_part(
-    samples: Samples, field: str, classes: Classes, to_ids: Callable[[np.ndarray], np.ndarray], is_joined: bool
-) -> bool:
-    levels: set[int] = set()
-    wrong, soft, count = list[str](), list[str](), 0
-    for where, values in _stored_masks(samples, field):
+def _sampled(samples: Samples, field: str, classes: Classes, to_ids: Callable[[np.ndarray], np.ndarray]) -> list[_Mask]:
+    """Masks that are not blank, until they leave no doubt."""
+    masks: list[_Mask] = []
+    for where, values in _stored_masks(samples, field, classes):
         try:
             ids = to_ids(values)
         except ConfigError:
-            if _is_picture(values.max(-1)):
+            if _is_picture(values.max(-1)) and _has_one_color(values):
                 raise _refusal(f"{where}: its {field} is a black and white picture. {_threshold(128)}") from None
-            return True  # its row is a bad record, whose message says what to bind
-        own = np.unique(_run_starts(ids)).astype(np.int64)
-        levels.update(own.tolist())
-        count += bool(own.any())
-        wrong += [where] if classes.are_wrong(own).any() else []
-        soft += [where] if len(own) > 2 and _is_picture(ids) and not classes.has_white else []
-        is_plain = not (wrong or soft or _are_greys(levels))
-        if levels - {0, WHITE} and (count >= SAMPLED or (is_plain and count >= 2)):
+            break  # its row is a bad record, whose message says what to bind
+        if ids.any():
+            masks.append(_described(where, ids, classes))
+        if len(masks) >= SAMPLED and not _is_white_in_doubt(masks):
             break
-    if 2 * len(soft) > count:
+    return masks
+
+
+def _described(where: str, ids: np.ndarray, classes: Classes) -> _Mask:
+    levels = np.unique(_run_starts(ids)).astype(np.int64)
+    is_wrong = bool(classes.are_wrong(levels).any())
+    has_other_levels = not np.isin(levels, (0, WHITE)).all()
+    may_be_soft = has_other_levels and not classes.has_white and (is_wrong or classes.total is None)
+    is_only_white = WHITE in levels and (not has_other_levels or _has_only_strays(ids))
+    return _Mask(where, frozenset(levels.tolist()), is_wrong, may_be_soft and _is_picture(ids), is_only_white)
+
+
+def _is_white_in_doubt(masks: list[_Mask]) -> bool:
+    """Whether white is often the only thing drawn, and never stands beside a class, as ignored regions do."""
+    return 4 * sum(mask.is_only_white for mask in masks) >= len(masks) > 0 and not any(x.ignores_white for x in masks)
+
+
+def _refuse_pictures(masks: list[_Mask], field: str, classes: Classes, *, is_joined: bool) -> None:
+    soft = [mask.where for mask in masks if mask.is_soft]
+    if 2 * len(soft) > len(masks):
         raise _refusal(f"{soft[0]}: its {field} is black and white, with soft edges. {_threshold(128)}")
-    shown = sorted(levels)
-    if shown in ([0, WHITE], [0, 2**16 - 1]) and not (classes.has_white and shown[1] == WHITE):
-        fate = " It would be ignored, as IGNORE_LABEL." if shown[1] == classes.ignore_label else ""
-        remedy = _threshold(1 if is_joined else (shown[1] + 1) // 2)  # 1 also suits a source of 0 and 1
-        raise _refusal(f"the masks hold only 0 and {shown[1]}, which is white and no class.{fate} {remedy}")
-    if 2 * len(wrong) > count or (_are_greys(levels) and len(shown) > 2 and classes.total in (None, len(shown))):
-        kind = "grey_level_masks" if _are_greys(levels) else "bad_annotation"
-        raise UnfitDataError(_remap_advice(field, shown, classes), kind)
-    return bool(levels - {0})
+    if _levels_in(masks) == [0, _DEEP_WHITE]:
+        remedy = _threshold(1 if is_joined else (_DEEP_WHITE + 1) // 2)
+        raise _refusal(f"the masks hold only 0 and {_DEEP_WHITE}, which is white and no class. {remedy}")
+    if classes.has_white or not _is_white_in_doubt(masks) or not any(0 in mask.levels for mask in masks):
+        return
+    has_ones = is_joined or any(mask.has_class for mask in masks)
+    problem = f"masks such as that of {next(x.where for x in masks if x.is_only_white)} hold only 0 and 255"
+    remedy = _threshold(1 if has_ones else 128)
+    if classes.ignore_label != WHITE:
+        raise _refusal(f"{problem}, which is white and no class. {remedy}")
+    ids = range(classes.total) if classes.total and classes.total <= _MOST_LEVELS else (0, 1, *_levels_in(masks))
+    table = {each: each for each in (*ids, WHITE)}
+    raise _refusal(
+        f"{problem}, which would be ignored. {remedy} If it is to be ignored, list all ids, as in "
+        f"decode.mask.remap = {table}"
+    )
+
+
+def _refuse_other_ids(masks: list[_Mask], field: str, classes: Classes) -> None:
+    levels = _levels_in(masks)
+    are_greys = len(levels) > 2 and _are_greys(levels)
+    if 2 * sum(mask.is_wrong for mask in masks) > len(masks) or (are_greys and classes.total in (None, len(levels))):
+        raise UnfitDataError(
+            _remap_advice(field, levels, classes), "grey_level_masks" if are_greys else "bad_annotation"
+        )
+
+
+def _levels_in(masks: list[_Mask]) -> list[int]:
+    return sorted({level for mask in masks for level in mask.levels})
 
 
 def check_threshold(samples: Samples, field: str, threshold: float) -> None:
@@ -97,14 +156,15 @@ def check_threshold(samples: Samples, field: str, threshold: float) -> None:
             )
 
 
-def _stored_masks(samples: Samples, field: str) -> Iterator[tuple[str, np.ndarray]]:
+def _stored_masks(samples: Samples, field: str, classes: Classes) -> Iterator[tuple[str, np.ndarray]]:
     """Masks as [H, W] or [H, W, 3]. It raises for JPEGs, which have no exact ids."""
     for number, (where, stored) in enumerate(samples.of(field, _MOST_SAMPLED)):
         if not isinstance(stored, bytes):
             yield where, stored[..., 0] if stored.shape[2:] == (1,) else stored
         elif stored.startswith(image_files.JPEG_START):
             if number == 0 and all(_is_jpeg(each) for _, each in itertools.islice(samples.of(field), 3)):
-                raise _refusal(f"{where}: its {field} is a JPEG, which changes ids. {_threshold(128)} Or save PNGs.")
+                remedy = "" if (classes.total or 0) > 2 else f" {_threshold(128)}"
+                raise _refusal(f"{where}: its {field} is a JPEG, which changes ids. Save the originals as PNG.{remedy}")
         elif stored.startswith((mask_files.PNG_START, *pillow_masks.STARTS)):
             try:
                 yield where, np.asarray(pillow_masks.read_any_size(stored))
@@ -125,23 +185,40 @@ def _run_starts(ids: np.ndarray) -> np.ndarray:
 
 
 def _is_picture(levels: np.ndarray) -> bool:
-    """Whether a mask is mostly black and white, and has other levels only along thin edges."""
+    """Whether a mask is mostly black and white, and has other levels only along thin edges, or as noise."""
     if levels.ndim != 2 or not WHITE - _NEAR <= levels.max() <= WHITE or levels.min() < 0:
         return False
     is_between = (levels > 0) & (levels < WHITE)
-    if not is_between.any():
-        return True
+    is_grey = (levels > _NEAR) & (levels < WHITE - _NEAR)
+    if not is_grey.any():
+        return bool(not is_between.any() or levels[is_between].max() > _NEAR)
+    is_on_black = (levels <= _NEAR).sum() > is_grey.sum()  # unlike points and scribbles on ignored ground
+    return bool(is_on_black and _count_in_regions(levels) <= is_between.sum() / 4)
+
+
+def _has_only_strays(levels: np.ndarray) -> bool:
+    """Whether what is neither black nor white is a few lone pixels."""
+    others = ((levels != 0) & (levels != WHITE)).sum()
+    is_few = _STRAYS * others < min((levels == 0).sum(), (levels == WHITE).sum())
+    return bool(levels.ndim == 2 and is_few and not _count_in_regions(levels))
+
+
+def _count_in_regions(levels: np.ndarray) -> int:
+    """The number of squares of four pixels that have one level, other than black and white."""
     corner = levels[:-1, :-1]
     is_flat = (corner == levels[1:, :-1]) & (corner == levels[:-1, 1:]) & (corner == levels[1:, 1:])
-    is_grey = (levels > _NEAR) & (levels < WHITE - _NEAR)
-    has_regions = (is_flat & is_between[:-1, :-1]).sum() > is_between.sum() / 4
-    return bool(is_grey.any() and is_grey.mean() < 0.5 and not has_regions)
+    return int((is_flat & (corner != 0) & (corner != WHITE)).sum())
 
 
-def _are_greys(levels: set[int]) -> bool:
+def _has_one_color(rgb: np.ndarray) -> bool:
+    bright = rgb[rgb.max(-1) >= WHITE - _NEAR] > WHITE // 2
+    return bool((bright == bright[0]).all())
+
+
+def _are_greys(levels: list[int]) -> bool:
     """Masks that were saved to be looked at hold 0 and 255, and any other classes evenly between."""
     spaced = np.linspace(0, WHITE, len(levels))
-    return 2 <= len(levels) <= _MOST_LEVELS and bool(np.abs(np.array(sorted(levels)) - spaced).max() <= 1)
+    return 2 <= len(levels) <= _MOST_LEVELS and bool(np.abs(np.array(levels) - spaced).max() <= 1)
 
 
 def _refusal(message: str) -> UnfitDataError:
@@ -153,17 +230,21 @@ def _threshold(level: int) -> str:
 
 
 def _remap_advice(field: str, ids: list[int], classes: Classes) -> str:
-    are_greys = _are_greys(set(ids))
-    counted = [each for each in ids if are_greys or each != classes.ignore_label]
-    listed = f"{ids[:_MOST_LEVELS]}{' and more' if len(ids) > _MOST_LEVELS else ''}"
-    if are_greys:
-        problem = f"the masks in '{field}' hold only {listed}, which are grey levels and no classes."
-    else:
-        problem = f"the masks in '{field}' hold {listed}, but the {classes.total} classes count from 0."
-    if classes.divisor > 1 or len(counted) > _MOST_LEVELS or len(counted) > (classes.total or len(counted)):
+    if _are_greys(ids):
+        table = {each: number for number, each in enumerate(ids)}
+        count = f" and NUM_CLASSES = {len(ids)}" if len(ids) > (classes.total or len(ids)) else ""
         return (
-            f"{problem} Bind NUM_CLASSES = {max(counted) // classes.divisor + 1}, or map them with decode.mask.remap."
+            f"the masks in '{field}' hold only {ids}, which are grey levels and no classes. If each is a class, bind "
+            f"decode.mask.remap = {table}{count}"
         )
-    table = {each: number for number, each in enumerate(counted)}
-    table |= {each: each for each in ids if each not in table}
-    return f"{problem} If each is a class, bind decode.mask.remap = {table}"
+    listed = f"{ids[:_MOST_LEVELS]}{' and more' if len(ids) > _MOST_LEVELS else ''}"
+    problem = f"the masks in '{field}' hold {listed}, but the {classes.total} classes count from 0."
+    counted = ids if len(ids) == classes.total else [each for each in ids if each != classes.ignore_label]
+    if classes.divisor == 1 and len(counted) <= min(classes.total or 0, _MOST_LEVELS):
+        table = {each: each for each in ids} | {each: number for number, each in enumerate(counted)}
+        return f"{problem} If each is a class, bind decode.mask.remap = {table}"
+    remedy = f"Bind NUM_CLASSES = {max(counted) // classes.divisor + 1}, or map them with decode.mask.remap."
+    wrong = np.array(ids)[classes.are_wrong(np.array(ids))]
+    if len(wrong) == 1 and classes.ignore_label not in ids:
+        return f"{problem} {remedy} If {wrong[0]} marks pixels of no class, bind IGNORE_LABEL = {wrong[0]} instead."
+    return f"{problem} {remedy}"

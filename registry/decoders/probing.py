@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from ginfeed.registry.codecs import (
     band_files,
+    gaps,
     image_files,
-    losses,
+    lost_pictures,
     npy_files,
     pillow_files,
     python_files,
@@ -19,15 +20,14 @@ from ginfeed.registry.codecs import (
 )
 from ginfeed.registry.core import faults, notices
 from ginfeed.registry.core.errors import DataError, UnfitDataError
+from ginfeed.registry.core.tensor_types import BoolLike
 from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.samples import Samples
 
 _MOST_VALUES = 2**25  # that are decoded of a sample, once two of its files have been
-_SHOWN_BY_MOST = 0.5  # `losses.shown_share`, for the greater part of a sample; one file needs less
-_USUAL_MARKS = (-9999, -99999, -32768)  # for no data, as is float32's lowest value
-_HUGE = 1e30
-_ALIKE = 256  # images of one size, after which the rest are taken to have it
+_SHOWN_BY_MOST = 0.5  # `lost_pictures.shown_share`, for the greater part of a sample; one file needs less
+_FEW_LEVELS = 32  # of 256, over a whole sample
 
 
 class Form(NamedTuple):
@@ -44,6 +44,9 @@ class _Decoded(NamedTuple):
     has_alpha: bool = False
     file: bytes = b""
 
+    def extremes(self) -> np.ndarray:
+        return gaps.extremes(self.values, tiff_files.conventions(self.file).missing)
+
 
 def form_of(samples: Samples, field: str, conversion: Conversion, *, needs_range: bool) -> Form:
     """The form of a field's files. With `needs_range`, it is an `UnfitDataError` if most are not uint8."""
@@ -56,9 +59,11 @@ def form_of(samples: Samples, field: str, conversion: Conversion, *, needs_range
             errors.append(type(error)(f"{where}: {faults.cause_of(error)}"))
             continue
         counts.append(int(conversion.count_colors(values.shape[2], is_marked)))
-        deep += [_extremes(values)] if values.dtype != np.uint8 else []
         missing = tiff_files.conventions(bytes(file)).missing
-        marks += [] if missing is None else [missing]
+        if values.dtype != np.uint8:
+            deep.append(gaps.extremes(values, missing))
+        if missing is not None:
+            marks.append(missing)
     _refuse_unclear_axes(errors, len(counts))
     if not counts:
         cause = f" The first is {errors[0]}" if errors else ""
@@ -83,14 +88,11 @@ def check_images(samples: Samples, field: str, conversion: Conversion, has_missi
     has_full_range = False
     for part in samples.parts:
         images, count = _decoded(part, field, options)
-        problems = [(image, _problem(image, field, conversion, has_missing_value)) for image in images]
-        unfit = [(image, problem) for image, problem in problems if problem]
+        unscaled = [x.extremes() for x in images if x.values.dtype != np.uint8 and conversion.value_range is None]
+        problems = [(x.where, _problem(x, field, conversion, has_missing_value, unscaled)) for x in images]
+        unfit = [f"{where}: {problem}" for where, problem in problems if problem]
         if 2 * len(unfit) > count:
-            image, problem = unfit[0]
-            if image.values.dtype != np.uint8 and conversion.value_range is None:  # the advice covers all of them
-                wider = python_files.range_advice(*(_extremes(each.values) for each, _ in unfit))
-                problem = problem.replace(python_files.range_advice(_extremes(image.values)), wider)
-            raise UnfitDataError(f"it cannot convert {image.where}: {problem}")
+            raise UnfitDataError(f"it cannot convert {unfit[0]}")
         if options.cuts_16_bits:
             has_full_range |= _check_depth([x for x in images if python_files.is_16_bit(x.file)], count)
         if images and conversion.value_range:
@@ -124,16 +126,9 @@ def check_turned(samples: Samples, fields: Sequence[str], conversion: Conversion
 
 
 def all_sizes(samples: Samples, field: str, apply_exif: bool, conversion: Conversion) -> np.ndarray:
-    """[N, 2]: the distinct heights and widths of a split's images, from their headers."""
-    found: set[tuple[int, int]] = set()
-    for part in samples.parts:
-        own: set[tuple[int, int]] = set()
-        for number, (_, stored) in enumerate(part.of(field, None)):
-            own.update(filter(None, [_size_of(stored, apply_exif, conversion)]))
-            if number >= _ALIKE and len(own) == 1:
-                break
-        found |= own
-    return np.array(sorted(found), int).reshape(-1, 2)
+    """[N, 2]: the distinct heights and widths of all of a split's images, which are read and not decoded."""
+    sizes = {_size_of(stored, apply_exif, conversion) for stored in samples.all_of(field)}
+    return np.array(sorted(filter(None, sizes)), int).reshape(-1, 2)
 
 
 def _size_of(stored: bytes | np.ndarray, apply_exif: bool, conversion: Conversion) -> tuple[int, int] | None:
@@ -175,31 +170,34 @@ def _refuse_unclear_axes(errors: Sequence[DataError], readable: int) -> None:
         raise UnfitDataError(f"it cannot read {unclear[0]}")
 
 
-def _problem(image: _Decoded, field: str, conversion: Conversion, has_missing_value: bool) -> str:
-    """Why an image cannot be converted, or ''."""
+def _problem(
+    image: _Decoded, field: str, conversion: Conversion, has_missing_value: bool, unscaled: list[np.ndarray]
+) -> str:
+    """Why an image cannot be converted, or ''. A range that is advised holds all of `unscaled`."""
     values, problems = image.values, []
     if values.dtype != np.uint8 and conversion.value_range is None:
-        problems.append(python_files.range_advice(_extremes(values)))
+        problems.append(python_files.range_advice(*unscaled))
     colors = conversion.count_colors(values.shape[2], image.has_alpha or python_files.is_opaque(values))
     if colors not in (1, 3) and conversion.channels != "keep":
         problems.append(python_files.bands_advice(colors))
-    if image.has_alpha and conversion.drops_alpha_unasked:
-        problems.append(_alpha_problem(image))
+    if colors < values.shape[2] and conversion.drops_alpha:
+        problems.append(_alpha_problem(image, conversion))
     if conversion.value_range and not has_missing_value:
         problems.append(_gap_problem(image, field, conversion.value_range))
     return " Also, ".join(filter(None, problems))
 
 
-def _alpha_problem(image: _Decoded) -> str:
+def _alpha_problem(image: _Decoded, conversion: Conversion) -> str:
     white, alpha = pillow_files.white_of(image.values.dtype), image.values[..., -1]
-    if losses.shown_share(image.values, white) < _SHOWN_BY_MOST:
-        level = 255 if image.values[..., :-1].mean() < 0.75 * white else 0
+    if lost_pictures.shown_share(image.values, white, conversion.span) < _SHOWN_BY_MOST:
+        level = 255 if image.values[..., :-1].mean() < 0.75 * (conversion.span or white) else 0
         return (
             "its picture is in its alpha band, and would be lost without it. To lay it on "
             f"{'white' if level else 'black'}, bind decode.image.background = {level}."
         )
     # GDAL and tifffile mark any fourth band as alpha, unless they are told not to.
-    if image.file.startswith(tiff_files.STARTS) and np.mean((alpha > 0) & (alpha < white)) > 0.5:
+    may_be_data = image.file.startswith(tiff_files.STARTS) and not conversion.has_alpha and alpha.min() < alpha.max()
+    if may_be_data and np.mean((alpha > 0) & (alpha < white)) > 0.5:
         return (
             f"its last band is marked as alpha, but looks like data. To keep it, bind {python_files.KEEP_BANDS}, and "
             "to drop it, decode.image.has_alpha = True."
@@ -212,50 +210,66 @@ def _gap_problem(decoded: _Decoded, field: str, value_range: tuple[float, float]
     values = decoded.values
     if values.dtype.kind not in "if" or tiff_files.conventions(decoded.file).missing is not None:
         return ""
-    if not np.isfinite(values).all():
+    if not (np.abs(values, dtype=np.float64) < gaps.HUGE).all():
         return _not_finite_message(field)
-    lowest = float(values.min())
-    is_in_range = value_range is not None and lowest >= min(value_range)
-    if not is_in_range and (lowest in _USUAL_MARKS or lowest < -_HUGE) and lowest < values.max():
-        return f"its {field} holds {lowest:g}, which marks no data. Bind MISSING_VALUES = { {field: lowest} }."
+    if (lowest := float(values.min())) in gaps.marks_outside(value_range):
+        return _mark_message(field, int(lowest))
     return ""
 
 
-def require_finite(values: tf.Tensor, field: str, ctx: Context) -> None:
-    ctx.require(tf.math.is_finite(values), _not_finite_message(field).replace("{", "{{").replace("}", "}}"))
+def require_no_gaps(
+    values: tf.Tensor, field: str, ctx: Context, value_range: tuple[float, float] | None, is_marked: BoolLike = False
+) -> None:
+    """Makes the row a bad record if stored values stand for no data, unless their file names the mark."""
+    if values.dtype.is_floating:
+        is_finite = tf.reduce_all(tf.abs(tf.cast(values, tf.float32)) < gaps.HUGE)
+        ctx.require(is_finite | is_marked, _not_finite_message(field).replace("{", "{{").replace("}", "}}"))
+    if not values.dtype.is_unsigned and (marks := gaps.marks_outside(value_range)):
+        lowest = tf.cast(tf.reduce_min(values), tf.float32)
+        message = _mark_message(field, "MARK").replace("{", "{{").replace("}", "}}").replace("MARK", "{0:g}")
+        ctx.require(tf.reduce_all(lowest != marks) | is_marked, message, lowest)
 
 
 def _not_finite_message(field: str) -> str:
-    return f"its {field} holds NaN or infinity. If they mark no data, bind MISSING_VALUES = { {field: 'nan'} }."
+    return (
+        f"its {field} holds NaN, infinity or values beyond {gaps.HUGE:g}. If they mark no data, bind "
+        f"MISSING_VALUES = { {field: 'nan'} }."
+    )
+
+
+def _mark_message(field: str, mark: int | str) -> str:
+    return f"its {field} holds {mark}, which marks no data. Bind MISSING_VALUES = {{{field!r}: {mark}}}."
 
 
 def _check_depth(deep: Sequence[_Decoded], count: int) -> bool:
-    """Raises if these images, which were cut to 8 bits, are all dim, and are half of `count`. Gives if any is not."""
+    """Raises if these images, which were cut to 8 bits, are half of `count` and have few levels left.
+
+    Gives whether one is not dim.
+    """
     peaks = [python_files.dim_peak(image.file, image.values, image.has_alpha) for image in deep]
+    if not deep or 2 * len(deep) < count:
+        return None in peaks
     if None in peaks:
-        return True
-    if deep and 2 * len(deep) >= count:
+        colors = [image.values[..., : image.values.shape[2] - image.has_alpha] for image in deep]
+        low, high = min(int(each.min()) for each in colors), max(int(each.max()) for each in colors)
+        if high - low >= _FEW_LEVELS or all(each.min() == each.max() for each in colors):
+            return True
+        problem, value_range = f"its high 8 bits have only {high - low + 1} levels", (256 * low, 256 * high + 255)
+    else:
         top = 2 ** (8 + max(peak or 0 for peak in peaks).bit_length()) - 1
-        raise UnfitDataError(
-            f"it cannot convert {deep[0].where}: it has 16 bits a sample, but no value here is above {top:,}, so its "
-            f"high 8 bits are nearly black. Bind decode.image.value_range = (0, {top}), or the range that your data "
-            "can have.",
-            "dark_16_bit",
-        )
-    return False
+        problem, value_range = f"hardly a value here is above {top:,}, so its high 8 bits are nearly black", (0, top)
+    raise UnfitDataError(
+        f"it cannot convert {deep[0].where}: it has 16 bits a sample, but {problem}. Bind decode.image.value_range = "
+        f"{value_range}, or the range that your data can have.",
+        "dark_16_bit",
+    )
 
 
 def _tell_of_overshoot(image: _Decoded, value_range: tuple[float, float]) -> None:
-    lowest, highest = _extremes(image.values)
+    lowest, highest = image.extremes()
     if lowest < min(value_range) or highest > max(value_range):
         notices.understood(
             image.where,
             f"its values, from {lowest:g} to {highest:g}, pass decode.image.value_range, and so will pass 0..255. "
             "@augment.clip() would clip them.",
         )
-
-
-def _extremes(values: np.ndarray) -> np.ndarray:
-    """The lowest and the highest finite value."""
-    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    return np.array([finite.min(), finite.max()] if finite.size else [0, 0], values.dtype)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.tensor_types import BoolLike, IntLike
 from ginfeed.registry.kernels import matrices, resample
 from ginfeed.registry.kernels.affine import FillValue, Matrix, WarpMethod, affine
@@ -59,6 +60,10 @@ class Pad(NamedTuple):
     def apply_to_image(self, image: tf.Tensor) -> tf.Tensor:
         if self.needs_float(image.dtype):
             image = tf.cast(image, tf.float32)
+        if isinstance(self.fill, tuple | list) and len(self.fill) not in (1, image.shape[2] or len(self.fill)):
+            raise ConfigError(
+                f"a Pad's fill, {self.fill}, needs one number, or one for each of {image.shape[2]} channels."
+            )
         fill = self.fill if tf.is_tensor(self.fill) else np.asarray(self.fill, image.dtype.as_numpy_dtype)
         return resample.pad(image, (self.top, self.left), (self.height, self.width), fill)
 
@@ -218,7 +223,8 @@ class MoveVectors(NamedTuple):
             moved = flow[..., :1] * (along_x - origin) + flow[..., 1:] * (along_y - origin)
         if self.missing is None:
             return moved
-        return tf.where(tf.reduce_any(flow == self.missing, -1, keepdims=True), flow, moved)
+        reduce = tf.reduce_all if self.missing == 0 else tf.reduce_any  # a true vector may have a 0
+        return tf.where(reduce(flow == self.missing, -1, keepdims=True), flow, moved)
 
 
 Transform = Geometry | Rescale | MoveVectors

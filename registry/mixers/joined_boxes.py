@@ -35,7 +35,9 @@ def count_of(valid: tf.Tensor) -> tf.Tensor:
 
 
 def require_room(count: tf.Tensor, most: int, ctx: Context) -> None:
-    ctx.require(count <= most, f"mixing gives {{}} boxes, and MAX_BOXES is {most}. Raise it.", count)
+    ctx.require(
+        count <= most, f"mixing gives {{0}} boxes, and MAX_BOXES is {most}. Bind MAX_BOXES = {{0}}, or more.", count
+    )
 
 
 def share_of(bits: tf.Tensor, kept: tf.Tensor, part: int) -> tf.Tensor:

@@ -13,6 +13,8 @@ from ginfeed.registry.steps.source import Split, example_at
 
 SAMPLED = 8  # examples, unless they leave a doubt
 
+_READERS = 8
+
 _Result = TypeVar("_Result")
 
 
@@ -43,8 +45,8 @@ class Samples:
         """The samples of each joined split or source, whose files need not be alike."""
         return [Samples(self._split, span) for span in self._spans] if len(self._spans) > 1 else [self]
 
-    def examples(self, count: int | None = SAMPLED) -> Iterator[Sample]:
-        """The readable ones among `count` examples, or among all for None. Any start of them is evenly spread."""
+    def examples(self, count: int = SAMPLED) -> Iterator[Sample]:
+        """The readable ones among `count` examples. Any start of them is evenly spread."""
         for number, place in enumerate(itertools.islice(_spread(len(self._indices)), count)):
             index = int(self._indices[place])
             if number < SAMPLED and index not in self._first:
@@ -53,9 +55,19 @@ class Samples:
             if sample:
                 yield sample
 
-    def of(self, field: str, count: int | None = SAMPLED) -> Iterator[tuple[str, Any]]:
+    def of(self, field: str, count: int = SAMPLED) -> Iterator[tuple[str, Any]]:
         """Where each of those examples comes from, and its value of a field."""
         return ((where, fields[field]) for where, fields in self.examples(count) if field in fields)
+
+    def all_of(self, field: str) -> Iterator[Any]:
+        """A field's value in every readable example. They are read in parallel."""
+        if (split := self._split) is None:
+            return
+        indices = tf.data.Dataset.from_tensor_slices(np.asarray(self._indices, np.int64))
+        values = iter(indices.map(lambda index: example_at(split, index)[field], _READERS))
+        for _ in self._indices:
+            with faults.skipping_bad_record():
+                yield next(values).numpy()
 
     def once(self, key: Hashable, function: Callable[[], _Result]) -> _Result:
         """Calls the function only the first time, since a step is traced and replayed many times."""

@@ -110,9 +110,13 @@ def test_restore_size_undoes_each_preset_s_own_resize(preset, size):
     np.testing.assert_allclose(restored[:, 1:-1], ramp[:, 1:-1], atol=0.01)
 
 
-def test_restore_size_asks_where_either_preset_could_have_given_the_sizes():
+@pytest.mark.parametrize(
+    ("padded", "resized"),
+    [(64, (32, 64)), (512, (256, 384)), (1024, (683, 1024)), (1024, (513, 513)), (1025, (512, 692))],
+)
+def test_restore_size_asks_where_either_preset_could_have_given_the_sizes(padded, resized):
     with pytest.raises(ginfeed.DataError, match="align_corners=False"):
-        ginfeed.restore_size(np.zeros([64, 64]), (32, 64), (100, 200))
+        ginfeed.restore_size(np.zeros([padded, padded]), resized, (100, 200))
 
 
 def test_predictions_on_images_alone_are_restored_after_centred_padding():

@@ -141,16 +141,26 @@ def test_an_augmenter_compiles_and_keeps_the_promises(name, together):
         assert np.isfinite(rows).all()
         if (expected := together.uncompiled[field]).dtype.kind == "f":
             np.testing.assert_allclose(rows, expected, rtol=1e-4, atol=2e-3)
-        elif name == "randaugment":
-            # Its shear of 0.3 samples halfway between pixels, and XLA's fused multiply-add may round to the other one.
-            # A shear of 0.3 does so in one of 12 rows or in two of 16 columns, which are then shifted by one pixel.
-            padded = np.pad(expected.astype(int), [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=128)
-            shifted = [padded[:, 1 + y : 13 + y, 1 + x : 17 + x] for y, x in [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)]]
-            is_same = np.abs(np.array(shifted) - rows).max(-1) <= 1
-            is_inner = np.pad(np.ones([10, 14], bool), 1)  # what is shifted in at the edge is not in `expected`
-            assert is_same.any(0)[:, is_inner].all() and (~is_same[0]).mean((1, 2)).max() <= 1 / 12 + 2 / 16
-        else:  # a pixel on the edge between two levels may be truncated to either
-            assert_close(rows, expected, atol=int(expected.dtype == np.uint8))
+        elif name != "randaugment":  # see the next test
+            assert_close(rows, expected, atol=int(expected.dtype == np.uint8))  # truncating may tip a level
+
+
+@pytest.mark.slow
+def test_compiling_moves_a_pixel_of_randaugment_at_its_default_magnitude_only_where_two_are_equally_near():
+    """A shear of 0.3 samples halfway between pixels, and XLA's fused multiply-add may round to the other one.
+
+    That is so in one of 12 rows, or in two of 16 columns. There is one layer, since a second could spread the change.
+    """
+    pipe = pipeline_of(["randaugment"], "randaugment/augment.randaugment.layers = 1")
+    is_inner = np.pad(np.ones([10, 14], bool), 1)  # what is shifted in at the edge is not in the other image
+    for step, batch in enumerate(take(pipe, 16)):
+        epochs = [(4 * step + row) // 10 for row in range(4)]
+        (compiled,) = made_by("randaugment", batch).values()
+        (uncompiled,) = made_by("randaugment", op_by_op(pipe, batch["index"], epochs=epochs, step=step)).values()
+        padded = np.pad(uncompiled.astype(int), [(0, 0), (1, 1), (1, 1), (0, 0)])
+        shifted = [padded[:, 1 + y : 13 + y, 1 + x : 17 + x] for y, x in [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)]]
+        is_same = np.abs(np.array(shifted) - compiled).max(-1) <= 1
+        assert is_same.any(0)[:, is_inner].all() and (~is_same[0]).mean((1, 2)).max() <= 2 / 16
 
 
 CHAIN = """

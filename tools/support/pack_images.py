@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 from ginfeed.config.settings import Config
-from ginfeed.registry.codecs import band_files, image_files, losses, pillow_files, python_files, raw_pixels
+from ginfeed.registry.codecs import band_files, image_files, lost_pictures, pillow_files, python_files, raw_pixels
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, Example, Kind, kind_in
 from ginfeed.registry.decoders import probing
@@ -129,10 +129,11 @@ class Repacker:
         values, has_alpha = pixels.values, pixels.has_alpha
         may_be_dim = self._options.cuts_16_bits and not self._allows_dim.get(name) and not image_files.is_plain(file)
         if may_be_dim and python_files.dim_peak(file, values, has_alpha) is not None:
-            raise DataError(losses.DIM_ERROR)
-        drops_alpha = has_alpha and self._conversion.drops_alpha_unasked
-        if drops_alpha and losses.is_lost_without_alpha(values, pillow_files.white_of(values.dtype)):
-            raise DataError(losses.ALPHA_ERROR)
+            raise DataError(lost_pictures.DIM_ERROR)
+        drops_alpha = has_alpha and self._conversion.drops_alpha
+        white = pillow_files.white_of(values.dtype)
+        if drops_alpha and lost_pictures.is_lost_without_alpha(values, white, self._conversion.span):
+            raise DataError(lost_pictures.ALPHA_ERROR)
 
     def _has_gaps(self, name: str, pixels: Pixels) -> bool:
         """Whether some values may stand for no data, and so must not be blended."""
@@ -184,7 +185,7 @@ class Repacker:
         if is_flow:
             missing = float(self._config.missing_values.get(name, pixels.conventions.missing or "nan"))
             scaled = (values * np.divide(shrunk, size)).astype(np.float32)
-            values = np.where((values == missing).any(-1, keepdims=True), values, scaled).astype(np.float32)
+            values = np.where(values == missing, values, scaled).astype(np.float32)
         # A target image shrinks as its input does. Other values must not overshoot, as a depth might below zero.
         resampling = Image.Resampling.BICUBIC if values.dtype == np.uint8 else Image.Resampling.BILINEAR
         small = pack_bands.resized(values, shrunk, _NEAREST if self._has_gaps(name, pixels) else resampling)

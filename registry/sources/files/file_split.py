@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core import faults
+from ginfeed.registry.core.errors import DataError, MachineError
 from ginfeed.registry.core.fields import Example, Kind, kind_by_name
 from ginfeed.registry.sources import filesystem, object_stores
 from ginfeed.registry.sources.files import listing
@@ -113,6 +114,12 @@ class FileSplit(Split):
 
     def describe_in_graph(self, index: tf.Tensor) -> tf.Tensor:
         return os.fsencode(self._prefix) + self._paths.text(self._paths.spans(self._files["image"][index]))
+
+    def check_storage(self, index: int) -> None:
+        """A folder that is gone, or empty, was unmounted or moved."""
+        is_local = self._prefix and "://" not in self._prefix
+        if is_local and not (os.path.isdir(self._prefix) and os.listdir(self._prefix)):
+            raise MachineError(f"{self._prefix} is gone, or empty. Was it unmounted or moved?\n{faults.RESUME}")
 
     def read(self, indices: tf.Tensor) -> Example:
         """A file's field is int64 [B, 3]: the span of its path, and its size."""

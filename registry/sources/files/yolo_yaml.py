@@ -111,14 +111,12 @@ def _keypoint_shape(value: object) -> KeypointShape | None:
 
 
 def _keypoint_pairs(value: object, shape: KeypointShape | None) -> list[tuple[int, int]] | None:
+    """None unless it gives each keypoint's mirror image. A flip of keypoints then asks for KEYPOINT_PAIRS."""
     partners = _numbers("flip_idx", value)
-    if not partners or not shape:
+    if not shape or sorted(partners) != list(range(shape[0])):
         return None
-    if sorted(partners) != list(range(shape[0])) or any(partners[right] != left for left, right in enumerate(partners)):
-        raise DataError(
-            f"'flip_idx' must give the mirror image of each of the {shape[0]} keypoints, as [0, 2, 1] does for a nose "
-            "and two eyes. Fix or remove it."
-        )
+    if any(partners[right] != left for left, right in enumerate(partners)):
+        return None
     return [(left, right) for left, right in enumerate(partners) if left < right]
 
 

@@ -101,6 +101,13 @@ def test_flip_idx_says_which_keypoints_swap_also_in_a_pack(tmp_path):
     np.testing.assert_array_equal(flipped(data, "KEYPOINT_PAIRS = []"), [[16, 6, 2], [24, 12, 2], [0, 18, 2]])
 
 
-def test_a_flip_idx_that_is_no_mirroring_is_refused(tmp_path):
-    with pytest.raises(ginfeed.DataError, match="flip_idx"):
-        info("detection.gin", yolo(tmp_path, [""], "kpt_shape: [3, 2]\nflip_idx: [1, 2, 0]"))
+def test_a_flip_idx_that_is_no_mirroring_stops_only_a_flip_of_keypoints(tmp_path):
+    data = yolo(tmp_path, [""], "kpt_shape: [3, 2]\nflip_idx: [1, 2, 0]")
+    assert "boxes" in info("detection.gin", data).element_spec
+    with pytest.raises(ginfeed.ConfigError, match="KEYPOINT_PAIRS"):
+        info("detection.gin", data, "EXTRA_FIELDS = ['keypoints']")
+
+
+def test_a_mosaic_that_is_switched_off_joins_no_boxes(tmp_path):
+    data = yolo(tmp_path, [crowded(147)] * 4)
+    assert info("yolo.gin", data, "mix.mosaic.probability = 0").element_spec["boxes"].shape[1] == 300

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import urllib.error
 
 import numpy as np
 import pytest
@@ -115,7 +116,32 @@ def test_pillow_running_out_of_memory_is_no_damaged_file(monkeypatch):
         pipe.batch_at("test", 0)
 
 
-@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.EMFILE, "Too many open files")])
+def test_a_folder_that_is_gone_stops_the_stream(tmp_path):
+    write(tmp_path, {f"data/test/a/{n}.png": encoded(photo()) for n in range(4)})
+    pipe = ginfeed.load(data=f"{tmp_path}/data", batch_size=4, bindings=MASK)
+    pipe.info("test")
+    (tmp_path / "data").rename(tmp_path / "moved")
+    with pytest.raises(ginfeed.DataError, match="unmounted"):
+        pipe.batch_at("test", 0)
+
+
+def caused_by(cause):
+    error = RuntimeError("it failed")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        OSError(errno.EMFILE, "Too many open files"),
+        OSError(errno.ENOTCONN, "Transport endpoint is not connected"),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 281474976710656 bytes."),
+        caused_by(OSError(errno.EIO, "Input/output error")),
+        urllib.error.URLError(ConnectionRefusedError()),
+    ],
+)
 def test_a_data_set_object_s_machine_faults_stop_the_stream(error):
     class Items(list):
         is_failing = False

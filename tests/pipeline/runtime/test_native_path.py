@@ -136,7 +136,7 @@ def test_a_plugins_warp_is_native():
 def test_a_crop_outside_its_image_is_a_bad_record(caplog):
     lines = ["Pipeline.eval = @augment.test.stray_crop()", "ON_ERROR = 'mask'"]
     batch = ginfeed.load(data=arrays(3), batch_size=3, bindings=lines).batch_at("test", 0)
-    assert batch["valid"].tolist() == [True, False, True] and "a crop reaches outside" in caplog.text
+    assert batch["valid"].tolist() == [True, False, True] and "does not fit its image" in caplog.text
     np.testing.assert_array_equal(batch["image"][::2], noise(3)[::2, :4, :4])
 
 

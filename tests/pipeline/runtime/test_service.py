@@ -255,7 +255,7 @@ def test_losing_the_dispatcher_or_ctrl_c_ends_the_wait_for_a_worker(pipe, monkey
 
 
 def test_serve_says_what_it_opens_and_refuses_mistakes(dispatcher, address, capsys):
-    assert address.startswith("localhost:") and "every network interface, with no authentication" in dispatcher.output
+    assert address.startswith("localhost:") and "open on every network interface" in dispatcher.output
     for arguments, message in [
         (["dispatcher", f"--port={address.partition(':')[2]}"], "Pick another with --port"),
         (["worker", f"--dispatcher=localhost:{free_ports(1)[0]}"], "No dispatcher answers"),

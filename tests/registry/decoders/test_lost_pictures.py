@@ -213,3 +213,54 @@ def test_pack_stores_no_black_image_in_place_of_a_picture(tmp_path, capsys, file
     write(tmp_path, {f"data/a/{n}.png": file for n in range(2)} | {"data/b/0.png": file})
     assert cli.main(["pack", "photos.gin", f"--data={tmp_path}/data", f"--out={tmp_path}/out", "--encoding=raw"])
     assert "decode.image." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("save", [png16, tiff])
+def test_a_hot_pixel_does_not_make_12_bits_16(save):
+    values = (GREY / GREY.max() * 4095).astype(np.uint16)
+    values[0, 0] = 65535
+    image = following_advice(functools.partial(rows, [save(values)] * 2), RANGE)["image"][0]
+    np.testing.assert_allclose(image[..., 0], values * (255 / 4095), atol=1e-3)
+    assert rows([encoded(PHOTO)] * 3 + [save(values)], "ON_ERROR = 'mask'")["valid"].tolist() == [True] * 3 + [False]
+
+
+def test_a_narrow_range_high_in_16_bits_is_refused_with_that_range():
+    thermal = (29000 + (GREY - GREY.min()) / np.ptp(GREY) * 2000).astype(np.uint16)
+    image = following_advice(functools.partial(rows, [png16(thermal)]), RANGE)["image"]
+    assert 0 <= image.min() < 32 and 224 < image.max() <= 255
+
+
+@pytest.mark.parametrize("mark", [-9999, -32767, 9.97e36, np.finfo(np.float32).min])
+@pytest.mark.parametrize("save", [npy, np.asarray])
+def test_a_mark_for_no_data_in_a_later_image_is_a_bad_record_with_advice_that_works(save, mark):
+    load = functools.partial(rows, [save(gapped(100))] * 3 + [save(gapped(mark))], f"{RANGE} = (0, 255)")
+    np.testing.assert_array_equal(following_advice(load, "MISSING_VALUES")["image"][3, ..., 0], gapped(0))
+
+
+def test_a_mark_for_no_data_in_a_later_dense_field_is_a_bad_record():
+    depths = [npy(gapped(100))] * 3 + [npy(gapped(-9999))]
+    batch = rows(
+        np.zeros([4, 8, 8, 3], np.uint8), "FIELD_KINDS = {'depth': 'dense'}", "ON_ERROR = 'mask'", depth=depths
+    )
+    assert batch["valid"].tolist() == [True] * 3 + [False]
+
+
+@pytest.mark.parametrize("file", [npy(gapped(-9999)), tiff(gapped(-7), nodata="-7")], ids=["usual", "tagged"])
+def test_the_advised_range_leaves_out_the_mark_for_no_data(file):
+    with pytest.raises(ginfeed.Error, match=r"value_range = \(0, 255\)"):
+        rows([file])
+
+
+@pytest.mark.parametrize("save", [npy, np.asarray])
+def test_ink_in_an_array_s_alpha_is_refused_with_a_background(save):
+    load = functools.partial(rows, [save(ink())], "decode.image.has_alpha = True")
+    np.testing.assert_array_equal(following_advice(load, "decode.image.background")["image"][0], laid_on(ink(), 255))
+
+
+def test_a_cut_out_of_12_bits_and_a_tiff_of_one_opacity_load():
+    alpha = (np.hypot(*np.mgrid[-12:12, -16:16]) < 9) * np.uint16(65535)
+    cut_out = np.dstack([PHOTO * np.uint16(16) * (alpha > 0)[..., None], alpha])
+    image = rows([tiff(cut_out, photometric="rgb", extrasamples=[2])], f"{RANGE} = (0, 4080)")["image"][0]
+    np.testing.assert_allclose(image, cut_out[..., :3] / 16, atol=1e-3)
+    veiled = encoded(np.dstack([PHOTO, np.full_like(GREY, 200)]), "TIFF")
+    np.testing.assert_array_equal(rows([veiled])["image"][0], PHOTO)

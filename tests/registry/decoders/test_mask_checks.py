@@ -85,6 +85,7 @@ def test_a_threshold_that_no_mask_reaches_is_refused(stored):
     [
         ([0, 128, 255], ()),
         ([0, 127, 255], ("NUM_CLASSES = 3",)),
+        ([0, 100, 255], ("NUM_CLASSES = 3",)),
         ([1, 2, 3], ("NUM_CLASSES = 3",)),
         ([0, 38, 75], ("NUM_CLASSES = 3",)),
     ],
@@ -118,3 +119,52 @@ def test_pack_shrinks_jpeg_masks_that_have_a_threshold(tmp_path):
     command = ["pack", "segmentation.gin", f"--data={tmp_path}/data", f"--out={tmp_path}/out", "--max_side=32"]
     assert cli.main([*command, f"--gin_param={THRESHOLD} = 128"]) == 0
     np.testing.assert_array_equal(evaluated(f"{tmp_path}/out", *DECODE, f"{THRESHOLD} = 128")["mask"][0, ..., 0], DISC)
+
+
+def test_a_stray_pixel_does_not_make_white_the_ignore_label():
+    stray = WHITE.copy()
+    stray[0, 0] = 1
+    masks = following_advice(functools.partial(rows, [encoded(stray)] * 8, "NUM_CLASSES = 2"), THRESHOLD)["mask"]
+    assert (masks[..., 0] == DISC).all()
+
+
+@pytest.mark.parametrize("ones", [1, 4])
+def test_masks_of_1_among_masks_of_255_get_a_threshold_that_suits_both(ones):
+    load = functools.partial(rows, [encoded(DISC.astype(np.uint8))] * ones + [encoded(WHITE)] * (8 - ones))
+    assert (following_advice(load, THRESHOLD)["mask"][..., 0] == DISC).all()
+
+
+def test_white_that_is_to_be_ignored_loads_with_the_other_advice():
+    load = functools.partial(rows, [encoded(WHITE)] * 2, "NUM_CLASSES = 2")
+    assert (following_advice(load, "decode.mask.remap")["mask"][..., 0] == WHITE).all()
+
+
+@pytest.mark.parametrize("lines", [(), ("NUM_CLASSES = 2",)])
+def test_noise_on_black_and_white_is_refused_with_the_threshold(lines):
+    noisy = WHITE ^ np.random.RandomState(0).randint(0, 2, WHITE.shape, np.uint8)
+    assert (following_advice(functools.partial(rows, [noisy], *lines), THRESHOLD)["mask"][..., 0] == DISC).all()
+
+
+@pytest.mark.parametrize("lines", [(), ("NUM_CLASSES = 150",)])
+def test_points_on_ignored_ground_load(lines):
+    points = np.full([24, 32], 255, np.uint8)
+    points[5, ::4] = [0, 3, 30, 60, 90, 120, 140, 149]
+    assert (rows([encoded(points)] * 2, *lines)["mask"][..., 0] == points).all()
+
+
+def test_two_colours_are_not_taken_for_white():
+    rgb = np.dstack([WHITE * (np.arange(32) < 16), WHITE * (np.arange(32) >= 16), WHITE * 0])
+    with pytest.raises(ginfeed.Error, match=r"decode\.mask\.colors"):
+        rows([encoded(rgb)], "Pipeline.eval = [@augment.resize()]", "resize.size = 8")
+
+
+@pytest.mark.parametrize("level", [0, 255])
+def test_the_threshold_reads_a_mask_that_is_drawn_in_alpha(level):
+    files = [encoded(np.dstack([np.full([24, 32, 3], level, np.uint8), alpha])) for alpha in (WHITE, WHITE * 0)]
+    np.testing.assert_array_equal(rows(files, f"{THRESHOLD} = 128")["mask"][..., 0], [DISC, DISC * 0])
+
+
+def test_one_id_past_the_classes_may_be_the_ignore_label():
+    ids = np.arange(32, dtype=np.uint8) // 8 + np.zeros([24, 1], np.uint8)
+    load = functools.partial(rows, [ids], "NUM_CLASSES = 3")
+    assert (following_advice(load, "IGNORE_LABEL")["mask"][..., 0] == ids).all()

@@ -69,3 +69,10 @@ def test_segmentation_gin_evaluates_every_image_at_mmsegmentation_s_size():
     batches = [pipe.batch_at("test", step) for step in (20, 21, 22)]
     assert [batch["resized_size"][0].tolist() for batch in batches] == [[512, 1696], [1536, 512], [205, 2048]]
     assert batches[0]["image"].shape == (1, 1536, 2048, 3)
+
+
+def test_segmentation_gin_finds_one_long_image_among_many_of_one_size_and_a_bad_one():
+    files = [encoded(np.zeros([20, 20], np.uint8))] * 1000
+    files[3], files[917] = b"", encoded(np.zeros([20, 70], np.uint8))
+    pipe = ginfeed.load("segmentation.gin", data=ginfeed.from_arrays(test={"image": files}), batch_size=1)
+    assert pipe.batch_at("test", 917)["resized_size"].tolist() == [[512, 1792]]

@@ -74,3 +74,11 @@ def test_pack_shrinks_vectors_with_their_image(tmp_path):
     flags = [f"--data={tmp_path}/data", f"--out={tmp_path}/out", "--max_side=16"]
     assert cli.main(["pack", *flags, *(f"--gin_param={line}" for line in lines)]) == 0
     np.testing.assert_allclose(evaluated(f"{tmp_path}/out", FLOW)["flow"], np.full([1, 12, 16, 2], 2), rtol=1e-6)
+
+
+def test_a_vector_with_one_0_is_not_missing():
+    flow = np.zeros([2, 8, 12, 2], np.float32)
+    flow[:, :4, :, 1] = 1
+    lines = [FLOW, "MISSING_VALUES = {'flow': 0}", "resize.size = (16, 24)"]
+    doubled = through("@augment.resize()", *lines, image=np.zeros([2, 8, 12, 3], np.uint8), flow=flow)["flow"]
+    np.testing.assert_array_equal(doubled, 2 * flow.repeat(2, 1).repeat(2, 2))

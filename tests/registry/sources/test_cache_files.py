@@ -44,12 +44,23 @@ def test_a_new_cache_is_private(tmp_path, cache):
 def test_a_cache_that_its_user_made_for_a_group_is_the_group_s(tmp_path, cache):
     cache.mkdir()
     cache.chmod(0o2770)
-    read(parquet(tmp_path / "train.parquet"), "CACHE = 'disk'")
+    (file := parquet(tmp_path / "train.parquet")).chmod(0o660)
+    read(file, "CACHE = 'disk'")
     assert modes(cache) == {0o2770, 0o660}
 
 
-def test_a_private_file_s_copy_is_private_in_a_folder_that_others_can_only_read(tmp_path, cache):
-    cache.mkdir(0o755)
+def test_in_a_folder_such_as_tmp_each_user_has_a_private_cache(tmp_path, cache):
+    cache.mkdir()
+    cache.chmod(0o1777)
+    read(parquet(tmp_path / "train.parquet"), "CACHE = 'disk'")
+    (own,) = cache.iterdir()
+    assert modes(own) == {0o700, 0o600}
+
+
+@pytest.mark.parametrize("mode", [0o755, 0o775])
+def test_a_private_file_s_copy_is_private_in_a_folder_that_others_can_read(tmp_path, cache, mode):
+    cache.mkdir()
+    cache.chmod(mode)
     (file := parquet(tmp_path / "train.parquet")).chmod(0o600)
     read(file)
     assert [stat.S_IMODE(copy.stat().st_mode) for copy in cache.rglob("*.unpacked")] == [0o600]
