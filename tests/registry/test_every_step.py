@@ -146,21 +146,20 @@ def test_an_augmenter_compiles_and_keeps_the_promises(name, together):
 
 
 @pytest.mark.slow
-def test_compiling_moves_a_pixel_of_randaugment_at_its_default_magnitude_only_where_two_are_equally_near():
-    """A shear of 0.3 samples halfway between pixels, and XLA's fused multiply-add may round to the other one.
-
-    That is so in one of 12 rows, or in two of 16 columns. There is one layer, since a second could spread the change.
-    """
+def test_compiled_randaugment_at_its_default_magnitude_differs_only_by_taking_a_neighbouring_pixel():
+    """A turn of 30 degrees and a shear of 0.3 sample some places halfway between two pixels, and XLA's fused
+    multiply-add may round to the other one. There is one layer, since a second could spread the change."""
     pipe = pipeline_of(["randaugment"], "randaugment/augment.randaugment.layers = 1")
-    is_inner = np.pad(np.ones([10, 14], bool), 1)  # what is shifted in at the edge is not in the other image
     for step, batch in enumerate(take(pipe, 16)):
         epochs = [(4 * step + row) // 10 for row in range(4)]
         (compiled,) = made_by("randaugment", batch).values()
         (uncompiled,) = made_by("randaugment", op_by_op(pipe, batch["index"], epochs=epochs, step=step)).values()
-        padded = np.pad(uncompiled.astype(int), [(0, 0), (1, 1), (1, 1), (0, 0)])
-        shifted = [padded[:, 1 + y : 13 + y, 1 + x : 17 + x] for y, x in [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0)]]
-        is_same = np.abs(np.array(shifted) - compiled).max(-1) <= 1
-        assert is_same.any(0)[:, is_inner].all() and (~is_same[0]).mean((1, 2)).max() <= 2 / 16
+        differs = np.abs(compiled.astype(int) - uncompiled).max(-1) > 1  # truncating may tip a level
+        assert differs.mean((1, 2)).max() <= 2 / 16  # a shear has its ties in two of 16 columns
+        for row, y, x in np.argwhere(differs):
+            source = np.pad(noise(10, 12, 16)[batch["index"][row]], [(1, 1), (1, 1), (0, 0)], constant_values=128)
+            one, other = (np.argwhere((source == each[row, y, x]).all(-1)) for each in (compiled, uncompiled))
+            assert np.abs(one[:, None] - other).max(-1).min() == 1
 
 
 CHAIN = """
