@@ -13,47 +13,35 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the presets inside the package; a checkout holds them beside it.
 PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "gin"
 
-# The presets of 0.1.0. A plugin may have taken the name of any later one first, and then keeps it.
-_FIRST_PRESETS = (
-    "cifar10 cifar100 cifar10_standardized deeplab deeplab_panoptic deeplab_video detection imagenet "
-    "imagenet_inception imagenet_resnet imagenet_yolo photos places365 simclr simclr_finetune augment/augmix "
-    "augment/autoaugment augment/color_jitter augment/deeplab_autoaugment augment/randaugment augment/random_erasing "
-    "augment/stacked_randaugment augment/trivialaugment mix/adaptive_mixup mix/cutmix mix/mixup mix/mixup_cutmix"
-).split()
-
 _local_modules: dict[str, Path] = {}  # the folder of each module that was found beside a gin file or where we run
 
 
 def presets() -> dict[str, list[Path]]:
-    """The files of each preset's name: the built-in one, or one for each plugin that has that name."""
+    """The files of each preset's name. A name that has several cannot be used."""
     found: dict[str, list[Path]] = {}
-    for folder in _plugin_folders():
+    for folder in _preset_folders():
         for path in folder.rglob("*.gin"):
-            if not _is_first_preset(name := path.relative_to(folder).as_posix()):
-                found.setdefault(name, []).append(path)
-    built_in = {path.relative_to(PRESETS).as_posix(): [path] for path in PRESETS.rglob("*.gin")}
-    return dict(sorted((built_in | found).items()))
+            found.setdefault(path.relative_to(folder).as_posix(), []).append(path)
+    return dict(sorted(found.items()))
 
 
 def preset_name(path: Path) -> str | None:
     """The name of the preset at a path, or None for a file of the user's own."""
-    folders = (folder for folder in (PRESETS, *_plugin_folders()) if path.is_relative_to(folder))
+    folders = (folder for folder in _preset_folders() if path.is_relative_to(folder))
     return next((path.relative_to(folder).as_posix() for folder in folders), None)
 
 
 def find_file(name: str | os.PathLike[str], folders: Sequence[Path], where: str) -> Path:
-    """Finds a gin file: in `folders`, then among the presets of 0.1.0, those of plugins, and the later ones."""
-    for folder in (*folders, *[PRESETS] * _is_first_preset(Path(name).as_posix())):
+    """Finds a gin file: in `folders`, and then among the presets of ginfeed and of plugins."""
+    for folder in folders:
         if (path := folder / Path(name).expanduser()).is_file():
             return path.resolve()
-    candidates = {plugin: folder / name for folder, plugin in _plugin_folders().items() if (folder / name).is_file()}
+    candidates = {owner: folder / name for folder, owner in _preset_folders().items() if (folder / name).is_file()}
     if len(candidates) > 1:
-        both = " and ".join(f"'{plugin}' ({path})" for plugin, path in candidates.items())
-        raise ConfigError(f"{where}: '{name}' is a preset of the plugins {both}. Give the path of the one you mean.")
+        both = " and ".join(f"'{owner}' ({path})" for owner, path in candidates.items())
+        raise ConfigError(f"{where}: '{name}' is a preset of {both}. Give the path of the one you mean.")
     if candidates:
         return candidates.popitem()[1].resolve()
-    if (path := PRESETS / name).is_file():
-        return path.resolve()
     siblings = [str(Path(name).parent / near.name) for near in (folders[0] / name).parent.glob("*.gin")]
     hint = suggest(str(name), [*presets(), *siblings], "presets")
     raise ConfigError(f"{where}: there is no gin file or preset '{name}'. {hint}{catalog.table.complaints()}")
@@ -85,15 +73,11 @@ def import_module(module: str, folders: Sequence[Path], where: str) -> None:
             sys.path.remove(str(parent))
 
 
-def _is_first_preset(name: str) -> bool:
-    return name.removesuffix(".gin") in _FIRST_PRESETS
-
-
 def _has_module(folder: Path, module: str) -> bool:
     path = folder.joinpath(*module.split("."))
     return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
 
 
-def _plugin_folders() -> dict[Path, str]:
-    """The plugins' folders of presets, each with its plugin's name."""
-    return {folder: plugin.name for plugin in catalog.table.plugins() if (folder := plugin.presets)}
+def _preset_folders() -> dict[Path, str]:
+    """The folders of presets, each with the name of its package."""
+    return {PRESETS: "ginfeed"} | {plugin.presets: plugin.name for plugin in catalog.table.plugins() if plugin.presets}

@@ -187,12 +187,10 @@ class Resolver:
         return entry
 
     def _match(self, selector: str, where: str, extra_name: str | None) -> Entry:
-        """Finds an entry by the end of its name, as gin does. A built-in of 0.1.0 comes first, then plugins."""
+        """Finds an entry by the end of its name, as gin does."""
         if selector in self._entries:
             return self._entries[selector]
         matches = [entry for name, entry in self._entries.items() if name.endswith(f".{selector}")]
-        matches = [entry for entry in matches if not entry.yields_to_plugins] or matches
-        matches = [entry for entry in matches if entry.short_name == selector] or matches
         if len(matches) == 1:
             return matches[0]
         if matches:

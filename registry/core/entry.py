@@ -22,20 +22,6 @@ FAMILIES = {
     "schedule": "schedules",
     "source": "sources",
 }
-# The built-ins of 0.1.0. A plugin may have taken the name of any later one first, and then keeps it.
-_FIRST_BUILT_INS = {
-    "augment": "area_crop augmix autoaugment autocontrast brightness center_crop clip color color_jitter contrast "
-    "crop_or_pad cutout drop_small_boxes equalize flatten flip gaussian_blur grayscale inception_color "
-    "invert jitter_brightness jitter_contrast jitter_hue jitter_saturation join_frames join_views "
-    "keep_resized maybe normalize one_of pad_crop posterize randaugment random_erasing random_order "
-    "random_scale rescale resize resize_to_cover resize_to_range rotate sharpness shear_x shear_y "
-    "solarize solarize_add standardize translate_x translate_y trivialaugment views",
-    "decode": "image mask",
-    "label": "drop_fields ids keep_fields multi_hot noise offset one_hot remap rename_fields smooth",
-    "mix": "adaptive_mixup cutmix mixup mixup_cutmix",
-    "order": "balanced block_shuffle sequential shuffle",
-    "source": "coco csv folder parquet shapes tfds tfrecord webdataset",
-}
 
 
 class EntryOptions(TypedDict, total=False):
@@ -86,10 +72,6 @@ class Entry:
     @property
     def is_built_in(self) -> bool:
         return self.function.__module__.startswith("ginfeed.")
-
-    @property
-    def yields_to_plugins(self) -> bool:
-        return self.is_built_in and self.short_name not in _FIRST_BUILT_INS.get(self.family, "").split()
 
     @property
     def accepted_ranges(self) -> tuple[PixelRange, ...]:

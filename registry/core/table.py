@@ -65,9 +65,6 @@ class EntryTable:
         # The same owner again is a notebook cell that ran twice. An installed plugin may finish importing, so that
         # all its conflicts are known and its other steps work.
         existing, is_installed = self._entries.get(entry.name), self._loading_thread == threading.get_ident()
-        if existing and existing.yields_to_plugins and not entry.is_built_in:
-            _log.warning("%s replaces the built-in '%s', in presets too. Give it a prefix.", entry.owner, entry.name)
-            existing = None
         if existing and existing.owner != entry.owner and (existing.is_built_in or not is_installed):
             raise ConfigError(
                 f"{entry.owner} cannot register '{entry.name}': {existing.owner} already has. "

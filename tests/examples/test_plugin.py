@@ -34,8 +34,8 @@ for step in ("broken.half", "shade", "tint", "left.own", "right.own", "flip"):
 found["twice"] = refusal("twice.gin")
 found["included"] = refusal(bindings="include 'acme_stripes.gin'")
 found["overlay"] = refusal("cifar10.gin", "augment/acme_flip.gin")
-found["built in"] = ginfeed.load("cifar10.gin").to_config_dict().BATCH_SIZE
-found["later built in"] = ginfeed.load("yolo.gin").to_config_dict().BATCH_SIZE
+found["built in"] = refusal("yolo.gin")
+found["by path"] = ginfeed.load(found["built in"].split("(")[1].split(")")[0]).to_config_dict().IMAGE_SIZE
 from ginfeed.tools import cli
 with contextlib.redirect_stdout(io.StringIO()) as listed:
     cli.main(["list"])
@@ -56,7 +56,6 @@ def found(tmp_path_factory):
         files = {
             f"{name}/__init__.py": code,
             f"{name}/presets/twice.gin": "BATCH_SIZE = 1",
-            f"{name}/presets/cifar10.gin": "BATCH_SIZE = 1",
             f"{name}-1.dist-info/METADATA": f"Name: {name}\nVersion: 1\n",
             f"{name}-1.dist-info/entry_points.txt": f"[ginfeed.plugins]\n{name} = {name}\n",
         }
@@ -94,16 +93,13 @@ def test_name_that_two_plugins_claim_is_given_to_neither(found):
     assert "both left.step and right.step" in found["shade"]
     assert "both aaa_broken.step and right.step" in found["tint"]
     assert found["left.own"] is found["right.own"] is None
-    assert "plugins 'left'" in found["twice"] and "and 'right'" in found["twice"]
+    assert "of 'left'" in found["twice"] and "and 'right'" in found["twice"]
 
 
 def test_no_plugin_takes_the_name_of_a_built_in(found):
     assert "thief.step cannot register 'augment.flip': ginfeed.registry.augmenters" in found["log"]
-    assert found["flip"] is None and found["built in"] == 128
-
-
-def test_a_plugin_keeps_the_name_of_a_preset_that_is_newer_than_the_first_release(found):
-    assert found["later built in"] == 3
+    assert found["flip"] is None
+    assert "of 'ginfeed'" in found["built in"] and "and 'acme'" in found["built in"] and found["by path"] == 640
 
 
 def test_list_shows_what_plugins_bring(found):

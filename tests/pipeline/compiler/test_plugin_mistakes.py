@@ -76,12 +76,12 @@ def test_an_order_cannot_reach_past_its_slice():
         load("Pipeline.order = @order.test.off_by_one()").batch_at("train[:50%]", 0, training=True, inputs=None)
 
 
-def test_a_plugin_keeps_a_name_that_a_later_built_in_took(monkeypatch, caplog):
+def test_a_name_has_one_owner(monkeypatch):
     monkeypatch.setattr(catalog.table, "_entries", dict(catalog.entries()))
-    ginfeed.augmenter("random_crop")(assigning)
+    for name in ("flip", "random_crop"):
+        with pytest.raises(ginfeed.ConfigError, match="already has"):
+            ginfeed.augmenter(name)(assigning)
     ginfeed.augmenter("test.gamma")(assigning)
-    steps = engine_of(load("Pipeline.train = [@augment.random_crop(), @gamma()]")).config.steps["train"]
-    assert [step.entry.function for step in steps] == [assigning] * 2
-    assert "replaces the built-in 'augment.random_crop'" in caplog.text
-    with pytest.raises(ginfeed.ConfigError, match="already has"):
-        ginfeed.augmenter("flip")(assigning)
+    with pytest.raises(ginfeed.ConfigError, match=r"could be augment\.gamma or augment\.test\.gamma"):
+        load("Pipeline.train = [@gamma()]")
+    assert engine_of(load("Pipeline.train = [@test.gamma()]")).config.steps["train"][0].entry.function is assigning
