@@ -4,12 +4,17 @@ These are the public names. Start at `api.py`, for `load` and `Pipeline`.
 """
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ginfeed import forks as _forks  # noqa: F401 (it must be there before any fork)
 from ginfeed.registry.core.catalog import augmenter, decoder, label_transform, mixer, order, schedule, selector, source
 from ginfeed.registry.core.errors import ConfigError, DataError, Error
 from ginfeed.trainer_config import current, make_input_fn
+
+if "tensorflow" not in sys.modules:  # which reads this as it is imported
+    os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")  # or each read from gs:// would fetch 64 MiB
 
 if TYPE_CHECKING:
     from ginfeed import testing

@@ -116,7 +116,7 @@ def test_an_index_is_used_and_not_built_again(source, is_local, tmp_path, monkey
         assert accepts(ginfeed.load(data=f"{source}:{shard}", batch_size=1), then["fingerprint"])
         return {(path, path.stat().st_ino) for path in indexes.iterdir()} - before
 
-    assert not files_written_by_opening()
+    assert {path.suffix for path, _ in files_written_by_opening()} <= {".members"}  # 0.1.0's may count metadata
     for path in indexes.iterdir():  # had they been refused, it would have shown
         path.write_bytes(path.read_bytes() + b"damage")
     assert len(files_written_by_opening()) == len(record.INDEXED[source][1])

@@ -1,6 +1,7 @@
 """What ginfeed keeps under `GINFEED_CACHE`: its kinds, their sizes, and their removal. Other files are left alone."""
 
 import contextlib
+import fcntl
 import logging
 import os
 import re
@@ -66,8 +67,6 @@ def remove_drafts() -> None:
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
     """Lets one process at a time change the pixels. The system releases the lock of one that is killed."""
-    import fcntl  # Windows lacks it, and can do without this cache
-
     folder = _folder("pixels")
     with cache_files.open_new(os.path.join(folder, "lock")) as file:
         try:

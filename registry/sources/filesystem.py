@@ -32,21 +32,11 @@ def is_remote(path: str) -> bool:
 
 def absolute(path: str) -> str:
     """The absolute form of a local or remote path, with no slash at its end."""
-    return path.rstrip("/") if is_remote(path) else with_slashes(os.path.abspath(path))
-
-
-def real(path: str) -> str:
-    """A local path with its links followed."""
-    return with_slashes(os.path.realpath(path))
-
-
-def with_slashes(path: str) -> str:
-    """A path as the sources take it apart: with / between folders, which Windows accepts too."""
-    return path.replace(os.sep, "/")
+    return path.rstrip("/") if is_remote(path) else os.path.abspath(path)
 
 
 def is_absolute(path: str) -> bool:
-    return path.startswith("/") or is_remote(path) or (":" in path and os.path.isabs(path))
+    return path.startswith("/") or is_remote(path)
 
 
 def join(root: str, relative: str) -> str:
@@ -83,7 +73,7 @@ def has_ranges(path: str) -> bool:
             _readable_buckets[bucket] = True
         except object_stores.StoreError as error:
             _readable_buckets[bucket] = False
-            _log.warning("%s TensorFlow reads %s instead: set GCS_READ_CACHE_BLOCK_SIZE_MB=0.", error, bucket)
+            _log.warning("%s TensorFlow reads %s instead.", error, bucket)
     return _readable_buckets[bucket]
 
 

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import fcntl
 import filecmp
 import functools
 import glob
@@ -295,8 +296,7 @@ def _atomic_write(path: str, copy_of: str | None = None) -> Iterator[str]:
     while True:
         temporary = f"{path}.{uuid.uuid4().hex}.draft"
         with cache_files.open_new(temporary, copy_of) if is_cached else open(temporary, "wb") as held:
-            if not _lock(held, wait=True):
-                held.close()  # Windows cannot rename an open file
+            _lock(held, wait=True)
             if not os.path.exists(temporary):  # another process took it for a dead one, before it was locked
                 continue
             try:
@@ -319,10 +319,8 @@ def _remove_dead_drafts() -> None:
 def _lock(file: BinaryIO, *, wait: bool) -> bool:
     """Whether the file could be locked until it is closed. Some file systems have no locks."""
     try:
-        import fcntl
-
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except (OSError, ImportError):
+    except OSError:
         return False
     return True
 

@@ -128,24 +128,37 @@ def _store_of(path: str) -> Iterator[tuple["FileSystem", str]]:
     scheme, _, key = path.partition("://")
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     try:
-        yield _connect(scheme, endpoint), "/".join(part for part in key.split("/") if part not in ("", "."))
+        region = _region_of(key.partition("/")[0]) if scheme == "s3" and not endpoint else None
+        yield _connect(scheme, endpoint, region), "/".join(part for part in key.split("/") if part not in ("", "."))
     except FileNotFoundError:
         raise
     except (OSError, ValueError, ImportError) as error:
-        settings = ", AWS_REGION and AWS_ENDPOINT_URL" * (scheme == "s3")
+        settings = ", AWS_REGION and AWS_ENDPOINT_URL" if scheme == "s3" else ""
         raise StoreError(
             f"The request for {path} failed: {error} Check the network, your credentials{settings}."
         ) from None
 
 
 @functools.cache
-def _connect(scheme: str, endpoint: str | None) -> "FileSystem":
+def _region_of(bucket: str) -> str | None:
+    """None leaves it to AWS_REGION, as for a bucket in one of AWS's separate partitions."""
+    import pyarrow.fs
+
+    try:
+        return str(pyarrow.fs.resolve_s3_region(bucket))
+    except OSError:
+        return None
+
+
+@functools.cache
+def _connect(scheme: str, endpoint: str | None, region: str | None) -> "FileSystem":
     import pyarrow.fs
 
     if scheme == "gs":
         return pyarrow.fs.GcsFileSystem(retry_time_limit=_GCS_RETRY_TIME)
     return pyarrow.fs.S3FileSystem(
         endpoint_override=endpoint,
+        region=region,
         request_timeout=_TIMEOUT_SECONDS,
         connect_timeout=_TIMEOUT_SECONDS,
         retry_strategy=pyarrow.fs.AwsDefaultS3RetryStrategy(_S3_ATTEMPTS),

@@ -6,6 +6,7 @@ Example:
   ginfeed bench imagenet.gin augment/randaugment.gin --data=/data/pets
 """
 
+import resource
 import sys
 import time
 from collections.abc import Iterator
@@ -46,12 +47,6 @@ def main(invocation: Invocation) -> None:
 
 
 def _peak_bytes() -> int:
-    if sys.platform == "win32":
-        import psutil
-
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

@@ -20,7 +20,6 @@ _INTERRUPTED = 130  # as shells report Ctrl-C
 def captured_stderr() -> Iterator[io.StringIO]:
     """Redirects file descriptor 2, which native code writes to. The result holds the text once the block ends."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")  # or each read from gs:// would fetch 64 MiB
     terminal, captured = os.dup(2), io.StringIO()
     with tempfile.TemporaryFile() as sink:
         os.dup2(sink.fileno(), 2)

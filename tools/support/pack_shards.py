@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import fcntl
 import functools
 import itertools
 import logging
@@ -193,13 +194,11 @@ def _locked(folder: str) -> Iterator[bool]:
     with contextlib.ExitStack() as stack:
         is_locked = False
         try:
-            import fcntl
-
             fcntl.flock(stack.enter_context(open(f"{folder}/{_LOCK_NAME}", "ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             is_locked = True
         except BlockingIOError:
             raise ConfigError(f"Another pack is writing to {folder}. Stop it, or give --out a new folder.") from None
-        except (ImportError, OSError):  # Windows has no such locks, nor have some network file systems
+        except OSError:  # some network file systems have no locks
             pass
         try:
             yield is_locked

@@ -33,7 +33,7 @@ def find(file: AnnotationFile, names: Sequence[str], bound: str | None, *, are_u
     if not names:
         return Images(here, names)
     if bound is not None:
-        bound = filesystem.with_slashes(os.path.expanduser(bound)).replace("{split}", file.split or "train")
+        bound = os.path.expanduser(bound).replace("{split}", file.split or "train")
         folder = bound if filesystem.is_absolute(bound) else filesystem.join(here, bound)
     for ends in _endings(names) if bound is not None or are_urls else [names]:
         if found := _usual_folder(file, ends) if bound is None else _count(folder, ends) and folder:
@@ -146,7 +146,7 @@ def _advice(file: AnnotationFile, names: Sequence[str]) -> str:
 
 
 def _binding(file: AnnotationFile, folder: str) -> str:
-    relative = filesystem.with_slashes(os.path.relpath(folder, os.path.dirname(file.path)))
+    relative = os.path.relpath(folder, os.path.dirname(file.path))
     if file.split and file.split not in relative:  # the other splits' images lie elsewhere
         return f"source.coco.images = { {file.split: relative} }"
     return f"source.coco.images = {relative.replace(file.split, '{split}') if file.split else relative!r}"

@@ -79,7 +79,7 @@ def read(file: str) -> Annotations:
         categories=dict(zip(arrays.pop("category_ids").tolist(), texts["categories"], strict=True)),
         names=texts["names"],
         are_urls=bool(arrays.pop("are_urls")),
-        has_masks=bool(arrays.pop("has_masks", False)),
+        has_masks=bool(arrays.pop("has_masks")),
         image_ids=arrays.pop("image_ids") if "image_ids" in arrays else np.array(texts["image_ids"], object),
         table=BoxTable(spans=spans_of(arrays.pop("counts")), sizes=arrays.pop("sizes"), per_box=arrays),
         faults={field: texts[field][0] for field in ("boxes", "keypoints") if field in texts},

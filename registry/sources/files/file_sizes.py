@@ -91,7 +91,7 @@ def _stat(path: str) -> tuple[int, int]:
             return (found.size, found.mtime_ns) if (found := object_stores.info(path)).is_file else (MISSING, 0)
         if filesystem.is_remote(path):
             return (remote := tf.io.gfile.stat(path)).length, remote.mtime_nsec
-        # A copy or a move can keep the mtime. On Windows, the ctime is that of the file's creation.
+        # A copy or a move can keep the mtime.
         return (local := os.stat(path)).st_size, max(local.st_mtime_ns, local.st_ctime_ns)
     except (OSError, tf.errors.OpError):
         is_last = filesystem.is_remote(path) or (folder := os.path.dirname(path)) == path

@@ -119,7 +119,7 @@ def _walk(
 
 def files_by_split(pattern: str) -> dict[str, str]:
     """The file of each split, for a path that holds `{split}`."""
-    before, _, after = filesystem.with_slashes(pattern).partition("{split}")
+    before, _, after = pattern.partition("{split}")
     folder, _, prefix = before.rpartition("/")
     name_regex = re.compile(f"(?![.~]){re.escape(prefix)}([^.].*){re.escape(after.partition('/')[0])}")
     splits = sorted(match[1] for name, _ in scan(folder or "/") if (match := name_regex.fullmatch(name)))

@@ -143,7 +143,7 @@ def _paired(root: str, folders: Sequence[_Folder]) -> Parsed:
 def _labels_of(folder: str, images: Sequence[str]) -> tuple[str, list[str]]:
     """The folder of these images' label files, and the names of its files."""
     # Ultralytics follows links first; Windows and macOS take `Images` for `images`; Darknet has labels beside images.
-    real = folder if filesystem.is_remote(folder) else filesystem.join(filesystem.real(folder), "")
+    real = folder if filesystem.is_remote(folder) else filesystem.join(os.path.realpath(folder), "")
     usual, capitalized = label_folder_of(folder), "/Labels/".join(folder.rsplit("/Images/", 1))
     for each in dict.fromkeys([usual, label_folder_of(real), capitalized, folder]):
         if _have_a_pair(images, labels := _label_files(each)):

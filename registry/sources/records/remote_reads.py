@@ -14,7 +14,7 @@ from ginfeed.registry.sources.records.record_index import Records, verified
 
 _PARALLEL_REQUESTS = 32
 _MAX_REQUEST_BYTES = 64 << 20
-_BLOCK_SIZE = "GCS_READ_CACHE_BLOCK_SIZE_MB"  # TensorFlow reads it as it is imported, so it is not ours to set
+_BLOCK_SIZE = "GCS_READ_CACHE_BLOCK_SIZE_MB"  # ginfeed sets it, unless TensorFlow is imported first
 
 
 class RangeReader:
@@ -54,7 +54,12 @@ def reads_with_python(files: Sequence[str]) -> bool:
 @functools.cache
 def _warn_of_blocks() -> None:
     text = "Where TensorFlow reads these shards, as for tf.distribute, it fetches 64 MiB for each run of records."
-    notices.warn("gcs_blocks", "gs://", text, f"Start the program with {_BLOCK_SIZE}=0 in its environment.")
+    notices.warn(
+        "gcs_blocks",
+        "gs://",
+        text,
+        f"Import ginfeed before TensorFlow, or start with {_BLOCK_SIZE}=0 in its environment.",
+    )
 
 
 def read_with_python(records: Records, reader: RangeReader, indices: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import tensorflow as tf
@@ -65,22 +65,19 @@ def load(shard: str, seen: index_cache.Seen) -> TarShard:
         metadata = {"suffixes": suffixes, "copy_size": copy_size, "skipped": skipped}
         return json.dumps(metadata).encode() + b"\n" + members.tobytes()
 
-    def parsed(entry: bytes) -> tuple[dict[str, Any], TarShard]:
-        line, _, members = entry.partition(b"\n")
-        metadata = json.loads(line)
-        return metadata, TarShard(
-            file=shard if metadata["copy_size"] is None else copy,
-            suffixes=metadata["suffixes"],
-            members=np.frombuffer(members, MEMBER),
-            skipped=metadata.get("skipped", []),
-        )
-
     def is_usable(entry: bytes) -> bool:
-        metadata, index = parsed(entry)
+        metadata = json.loads(entry.partition(b"\n")[0])
         has_file = metadata["copy_size"] is None or index_cache.has_size(copy, metadata["copy_size"])
-        return has_file and ("skipped" in metadata or _is_regular(index))
+        return has_file and "skipped" in metadata  # without it, the index may count metadata as samples
 
-    index = parsed(index_cache.cached("members", shard, build, is_usable))[1]
+    line, _, members = index_cache.cached("members", shard, build, is_usable).partition(b"\n")
+    metadata = json.loads(line)
+    index = TarShard(
+        file=shard if metadata["copy_size"] is None else copy,
+        suffixes=metadata["suffixes"],
+        members=np.frombuffer(members, MEMBER),
+        skipped=metadata["skipped"],
+    )
     seen.hold(shard, json.dumps(index.suffixes).encode() + index.members.tobytes())
     return index
 
@@ -89,13 +86,6 @@ def check_storage(shard: str, seen: index_cache.Seen) -> None:
     """Raises if the shard has changed, or if its cached copy is damaged."""
     if load(shard, seen).file != shard:
         seen.check_copy(shard, index_cache.decompress)
-
-
-def _is_regular(index: TarShard) -> bool:
-    """Whether all samples are alike, with nothing between them. Only such an index of 0.1.0 hides no metadata."""
-    ends = index.members["offset"] + index.members["size"]
-    gaps = index.members["header"] - np.append(0, ends)[:-1]
-    return len(index.members) == len(index) * len(index.suffixes) and bool((gaps < tarfile.BLOCKSIZE).all())
 
 
 def read_member(file: BinaryIO, offset: int, size: int, check: int) -> bytes | None:

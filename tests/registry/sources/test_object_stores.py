@@ -23,6 +23,7 @@ from ginfeed.registry.sources.records.parquet import parquet
 from ginfeed.registry.sources.records.tfrecord import tfrecord
 from ginfeed.registry.sources.records.webdataset import webdataset
 from ginfeed.tools import cli
+from support import run_python
 
 IMAGES = [png(number) + random.Random(number).randbytes(5000) + b"\0" for number in range(40)]
 
@@ -235,3 +236,20 @@ def test_a_store_that_both_can_read_gives_the_same_batches_with_no_python_in_a_t
 def test_an_unknown_scheme_is_named(prefix):
     with pytest.raises(DataError, match=r"the scheme made-up:// is none of .*s3://"):
         ginfeed.load(data=f"{prefix}made-up://a/b", batch_size=1).info("train")
+
+
+def test_each_bucket_on_aws_is_asked_in_its_own_region(monkeypatch):
+    for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        monkeypatch.delenv(name, raising=False)
+    regions = {"mocked-a": "eu-west-1", "mocked-b": "ap-south-1"}
+    monkeypatch.setattr(pyarrow.fs, "resolve_s3_region", resolve := mock.Mock(side_effect=regions.get))
+    monkeypatch.setattr(object_stores, "_connect", connect := mock.Mock())
+    for name in (*regions, *regions):
+        object_stores.info(f"s3://{name}/train")
+        assert connect.call_args.args == ("s3", None, regions[name])
+    assert resolve.call_count == 2
+
+
+def test_importing_ginfeed_first_stops_tensorflow_from_fetching_large_blocks(monkeypatch):
+    monkeypatch.delenv("GCS_READ_CACHE_BLOCK_SIZE_MB", raising=False)
+    assert run_python("-c", "import ginfeed, os; print(os.environ['GCS_READ_CACHE_BLOCK_SIZE_MB'])").strip() == "0"

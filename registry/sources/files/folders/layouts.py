@@ -22,10 +22,10 @@ _PRESETS = "For Pascal VOC, Cityscapes, ADE20K or CamVid, load its gin file inst
 
 
 def subfolders(root: str, prefix: str) -> list[str]:
-    here = filesystem.real(filesystem.join(root, prefix))
+    here = os.path.realpath(filesystem.join(root, prefix))
     names = listing.entries(filesystem.join(root, prefix))[0]
     # A link back up is neither a split nor a class.
-    links = {name: filesystem.real(path) for name in names if os.path.islink(path := f"{here}/{name}")}
+    links = {name: os.path.realpath(path) for name in names if os.path.islink(path := f"{here}/{name}")}
     return [name for name in names if name not in links or not f"{here}/".startswith(f"{links[name]}/")]
 
 

@@ -21,7 +21,7 @@ _SEPARATOR = re.compile(r"[\s,;]+")
 
 def list_files(root: str, list_file: str) -> dict[str, str]:
     """Each split's list. Without `{split}` in the path, the one list is that of `train`."""
-    path = filesystem.with_slashes(os.path.expanduser(list_file))
+    path = os.path.expanduser(list_file)
     path = path if filesystem.is_absolute(path) else filesystem.join(root, path)
     before, has_split, _ = path.partition("{split}")
     files = {}
