@@ -26,7 +26,7 @@ how to write a step or a source."""
 
 # Each section's names: those of `ginfeed`, and the classes that its methods return.
 API_SECTIONS = {
-    "Loading": "load from_arrays from_dataset current make_input_fn",
+    "Loading": "load from_arrays from_dataset from_table current make_input_fn",
     "Getting batches": "Pipeline Info Explanation",
     "Mapping predictions back": "restore_size restore_boxes",
     "Errors": "Error ConfigError DataError",

@@ -11,9 +11,10 @@ from ginfeed.config.settings import Config, sources_of
 from ginfeed.data.data_set import CLASS_FIELDS, DataSet, with_classes
 from ginfeed.data.mixed_split import MixedSplit
 from ginfeed.data.relabeling import Relabeled
-from ginfeed.data.selection import ALL, MixedSelection, alias_in, parse_slices
+from ginfeed.data.selection import ALL, MixedSelection, parse_slices
 from ginfeed.registry.core import notices, similar_names
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
+from ginfeed.registry.core.similar_names import find_split, usual_split_name
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -42,7 +43,7 @@ class Mixture(Source):
         """Those that any source has. `val` and `validation` are one."""
         names: list[str] = []
         for name in (name for part in self.parts.values() for name in part.source.splits):
-            names += [name] * (alias_in(name, names) not in names)
+            names += [name] * (find_split(name, names) not in names)
         return names
 
     @property
@@ -66,7 +67,7 @@ class Mixture(Source):
         return repr([part.sampled_content() for part in self.parts.values()])
 
     def default_training(self, spec: str) -> bool | None:
-        slices = [(match[1].rpartition("/")[2], match[2] or match[3]) for match in parse_slices(spec)]
+        slices = [(usual_split_name(match[1].rpartition("/")[2]), match[2] or match[3]) for match in parse_slices(spec)]
         if all(name != "train" for name, _ in slices):
             return False
         return True if all(each == ("train", None) for each in slices) else None
@@ -116,7 +117,7 @@ class Mixture(Source):
 
     def _has(self, name: str, split: str) -> bool:
         splits = self.parts[name].source.splits
-        return split == ALL or alias_in(split, splits) in splits
+        return split == ALL or find_split(split, splits) in splits
 
     def _all_splits(self) -> Iterator[Split]:
         return itertools.chain.from_iterable(part.splits() for part in self.parts.values())

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +13,7 @@ from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.mixed_split import MixedSplit
 from ginfeed.registry.core import hashing
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
-from ginfeed.registry.core.similar_names import VALIDATION_NAMES
+from ginfeed.registry.core.similar_names import find_split, usual_split_name
 from ginfeed.registry.steps.source import Source, Split
 
 MAX_EXAMPLES = 2**31 - 1
@@ -127,7 +127,7 @@ class MixedSelection(Selection):
 
 def split_names(spec: str, source: Source) -> list[str]:
     """The splits of `source` that a spec refers to, in the source's order."""
-    names = {alias_in(match[1], source.splits) for match in parse_slices(spec)}
+    names = {find_split(match[1], source.splits) for match in parse_slices(spec)}
     for name in sorted(names - {*source.splits, ALL}):
         hint = suggest(name, source.splits, "splits")
         if list(source.splits) == ["train"]:
@@ -139,9 +139,10 @@ def split_names(spec: str, source: Source) -> list[str]:
 
 def default_training(spec: str, source: Source) -> bool | None:
     """Whether a spec is for training: `train` is and other names are not. None if it slices or joins `train`."""
-    if "train" not in source.splits or all(match[1] != "train" for match in parse_slices(spec)):
+    train = find_split("train", source.splits)
+    if train not in source.splits or all(find_split(match[1], source.splits) != train for match in parse_slices(spec)):
         return False
-    return True if spec.strip() == "train" else None
+    return True if usual_split_name(spec.strip()) == "train" else None
 
 
 def select(spec: str, split: Split) -> Selection:
@@ -150,18 +151,13 @@ def select(spec: str, split: Split) -> Selection:
         raise DataError(f"'{spec}' has {count:,} examples, and the limit is {MAX_EXAMPLES:,}.")
     spans, ranges = split.spans if isinstance(split, JoinedSplit) else {}, []
     for match in parse_slices(spec):
-        span = spans.get(alias_in(match[1], spans), range(count))
+        span = spans.get(find_split(match[1], spans), range(count))
         start, stop = _parse_bound(match[2], 0, len(span), spec), _parse_bound(match[3], len(span), len(span), spec)
         ranges.append(span[start:stop])
     if not any(ranges):
         hint = f"The whole split has {count}; widen the slice." if count else "Check the data's location."
         raise DataError(f"The split '{spec}' is empty. {hint}")
     return Selection(spec, split, [selected for selected in ranges if selected])
-
-
-def alias_in(name: str, splits: Collection[str]) -> str:
-    aliases = [each for each in VALIDATION_NAMES if each in splits]
-    return aliases[0] if aliases and name in VALIDATION_NAMES and name not in aliases else name
 
 
 def parse_slices(spec: str) -> list[re.Match[str]]:

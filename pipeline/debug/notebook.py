@@ -13,6 +13,7 @@ from ginfeed.config.settings import Config, sources_of
 from ginfeed.debug import preview, strip
 from ginfeed.debug.row_history import RowHistory
 from ginfeed.registry.core.errors import Error
+from ginfeed.registry.core.similar_names import usual_split_name
 from ginfeed.registry.core.text import printable_lines
 from ginfeed.registry.sources.records.shard_files import is_prepared_by_tfds
 from ginfeed.runtime.engine import Engine
@@ -39,7 +40,7 @@ def pipeline_html(engine: Engine) -> str:
             if all(map(_is_local, sources_of(engine.config).values()))
             else list(engine.open_splits)
         ):
-            split = "train" if "train" in splits else splits[0]
+            split = next((name for name in splits if usual_split_name(name) == "train"), splits[0])
             batch = _image(preview.grid(engine, split, step=0, count=_ROWS, training=None))
     except (Error, OSError, tf.errors.OpError) as error:
         batch = _text(f"No batch can be shown. {error}")

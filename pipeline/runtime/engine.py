@@ -186,10 +186,6 @@ def _opened(data: Data) -> Source:
         return data
     opener, location = data
     source: Source = opener.entry.function(location, **opener.arguments)
-    for name in (name for name in source.splits if name.lower() in ("train", "training")):
-        if "train" not in source.splits:
-            text = f"No split is called 'train', so '{name}' is neither shuffled nor augmented by default."
-            notices.warn("no_train_split", location, text, "Pass training=True, or rename it.")
     return source
 
 

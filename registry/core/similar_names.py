@@ -5,13 +5,38 @@ import difflib
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-VALIDATION_NAMES = ("validation", "val", "valid")  # any of these finds the one that the data has
+VALIDATION_NAMES = ("validation", "val", "valid")
 _SYNONYMS = ({"train", "training"}, {*VALIDATION_NAMES}, {"test", "testing"})
 SPLIT_NAMES = frozenset(["dev", "eval"]).union(*_SYNONYMS)
 
+_USUAL_NAMES = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
 _MISSPELT = 0.75  # difflib's ratio for one wrong letter of four
+
+
+def usual_split_name(name: str) -> str:
+    """`train`, `validation` or `test` for any of their spellings, such as `Training`. Another name stays as it is."""
+    return _USUAL_NAMES.get(name.lower(), name.lower()) if name.lower() in SPLIT_NAMES else name
+
+
+def find_split(name: str, splits: Collection[str]) -> str:
+    """The data's own spelling of a split's name, or else that name."""
+    if name in splits:
+        return name
+    same = [split for split in splits if usual_split_name(split) == usual_split_name(name)]
+    return max(same, key=lambda split: (split == "validation", -len(split)), default=name)
+
+
+def is_misspelling(one: str, other: str) -> bool:
+    """Whether two splits are surely one: spelt alike, or one a slip of the keys from a usual name."""
+    one, other = (unicodedata.normalize("NFKC", name).lower() for name in (one, other))
+    if re.sub(r"[\s_-]", "", one) == re.sub(r"[\s_-]", "", other) or {one, other} == {"train", "training"}:
+        return True
+    usual, odd = (one, other) if one in SPLIT_NAMES else (other, one)
+    is_lettered = odd[:-1] == usual and odd[-1] in "abc"  # as trainA and trainB are
+    is_near = usual in SPLIT_NAMES and odd not in SPLIT_NAMES and is_same_split(usual, odd)
+    return is_near and not is_lettered and (odd[0] == usual[0] or sorted(odd) == sorted(usual))
 
 
 def similar_classes(names: Sequence[str]) -> Iterator[list[str]]:

@@ -2,6 +2,7 @@
 
     files/          one file an example: `folder:`, `csv:`, `coco:`, `yolo:`
     records/        many examples a shard: `tfrecord:`, `tfds:`, `webdataset:`, `parquet:`
+    rules/          what holds for both: accounting.py refuses data whose leftovers would change the result
     arrays.py       `from_arrays`, for data in memory
     datasets.py     `from_dataset`, for PyTorch's, Hugging Face's and Grain's objects; dataset_items.py converts items
     shapes.py       `shapes:`, synthetic data

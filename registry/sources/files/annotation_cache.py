@@ -14,7 +14,7 @@ import numpy as np
 from ginfeed.registry.core import notices
 from ginfeed.registry.sources import index_cache
 
-FORMAT = 3  # raise it whenever a parser gives another result for the same files
+FORMAT = 4  # raise it whenever a parser gives another result for the same files
 
 _CLOCK_TICK = 0.01  # seconds: a file's times are no finer than this
 

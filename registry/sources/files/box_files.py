@@ -1,6 +1,7 @@
 """Reads boxes that lie in a file for each image: Pascal VOC's XML, or YOLO's text."""
 
 import functools
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,8 +11,9 @@ from ginfeed.registry.sources import filesystem
 from ginfeed.registry.sources.files import annotation_cache, annotation_text, box_masks, listing, voc_xml, yolo_text
 from ginfeed.registry.sources.files.box_split import BoxTable, spans_of
 
-CLASSES_FILE = "classes.txt"  # where LabelImg and Label Studio list YOLO's class names
-_DARKNET_CLASSES_FILE = "obj.names"
+# Where LabelImg, Label Studio, Darknet and Roboflow list YOLO's class names.
+CLASSES_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+YOLO_LINE = re.compile(rb"\W*\d+(\.0*)?([ \t]+[-+\d.e]+){4}")
 
 
 def read_boxes(
@@ -29,7 +31,7 @@ def read_boxes(
         root: The folder that `paths` start from.
         paths: Each image's file, or None if it has no file and so no boxes. All end in .xml, or all in .txt.
         class_names: The classes, in the order of their labels. If None, they are the sorted names in the XML files; for
-            YOLO, those of a classes.txt or obj.names beside the files or in `root`, or else the numbers up to the
+            YOLO, those of one of `CLASSES_FILES` beside the files or in `root`, or else the numbers up to the
             highest.
         names_from: Where `class_names` are set, for the error about a class that they lack.
         keypoint_shape: For YOLO's poses, the number of keypoints and the number of values of each.
@@ -104,5 +106,5 @@ def _is_voc(root: str, files: Sequence[str]) -> bool:
 
 def _classes_file(root: str, files: Sequence[str]) -> str | None:
     folders = [filesystem.join(root, path).rpartition("/")[0] for path in files[:1]] + [root]
-    candidates = (filesystem.join(top, name) for top in folders for name in (CLASSES_FILE, _DARKNET_CLASSES_FILE))
+    candidates = (filesystem.join(top, name) for top in folders for name in CLASSES_FILES)
     return next((path for path in candidates if listing.size_or_missing(path) >= 0), None)

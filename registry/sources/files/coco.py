@@ -121,8 +121,10 @@ class _CocoSource(Source):
     def _images(self, split: str) -> Images:
         if split not in self._found_images:
             listed, bound = self._annotations[split], self._bound_images
-            bound = bound.get(split) if isinstance(bound, Mapping) else bound
-            found = coco_images.find(self._files[split], listed.names, bound, are_urls=listed.are_urls)
+            folder = bound.get(split) if isinstance(bound, Mapping) else bound
+            found = coco_images.find(
+                self._files[split], listed.names, folder, are_urls=listed.are_urls, is_for_all=isinstance(bound, str)
+            )
             self._found_images[split] = found
         return self._found_images[split]
 

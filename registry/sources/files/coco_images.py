@@ -24,10 +24,11 @@ class Images(NamedTuple):
     names: Sequence[str]
 
 
-def find(file: AnnotationFile, names: Sequence[str], bound: str | None, *, are_urls: bool) -> Images:
+def find(file: AnnotationFile, names: Sequence[str], bound: str | None, *, are_urls: bool, is_for_all: bool) -> Images:
     """Where a file's images lie: in `bound` if it is set, or else in the usual place that holds them.
 
     Names often start with folders of the machine that wrote them. Those are left off only in `bound`, or for URLs.
+    `is_for_all` says that `bound` is not for this split alone.
     """
     here = os.path.dirname(file.path)
     if not names:
@@ -39,21 +40,24 @@ def find(file: AnnotationFile, names: Sequence[str], bound: str | None, *, are_u
         if found := _usual_folder(file, ends) if bound is None else _count(folder, ends) and folder:
             if ends is not names:
                 notices.understood(file.path, f"The image '{names[0]}' is {filesystem.join(found, ends[0])}.")
-            if bound is not None and file.split:
-                _warn_if_passed_over(file, found, ends)
+            if bound is not None and file.split and is_for_all:
+                _refuse_if_passed_over(file, found, ends)
             return Images(found, ends)
     searched = "a usual place" if bound is None else folder
     raise DataError(f"{file.path}: its images, such as '{names[0]}', are not in {searched}. {_advice(file, names)}")
 
 
-def _warn_if_passed_over(file: AnnotationFile, bound: str, names: Sequence[str]) -> None:
+def _refuse_if_passed_over(file: AnnotationFile, bound: str, names: Sequence[str]) -> None:
     """Splits often number their images alike, so one folder that is bound for all may fit the wrong ones too."""
     own, other = splits_named(file.split or ""), splits_named(os.path.basename(bound))
     folders = _split_folders(os.path.dirname(os.path.normpath(bound))) if other != own else ()
-    for folder in [path for path, splits in folders if splits == own and _holds_any(path, names)][:1]:
-        text = f"Its images are read from {bound}, though {folder} has files of the same names."
-        remedy = "Put {split} in source.coco.images, or bind it to a dict of only the splits that need it."
-        notices.warn("images_of_another_split", file.path, text, remedy)
+    for folder, splits in folders:
+        if splits == own and _holds_any(folder, names):
+            raise DataError(
+                f"{file.path}: its images would be read from {bound}, though {folder} has files of the same names. "
+                f"Bind {_binding(file, folder)}. If the former are meant, name the split: source.coco.images = "
+                f"{ {file.split: bound} }"
+            )
 
 
 def report_unlisted(images: Images, listed: Iterable[Sequence[str]]) -> None:
@@ -101,9 +105,12 @@ def _usual_folder(file: AnnotationFile, names: Sequence[str]) -> str | None:
         if found := found or first(root, "images", "data", ""):
             return found
     if not file.split and (train := for_split(roots[0], "train") or for_split(roots[1], "train")):
-        text = f"It is named for another split, but its images were found only in {train}, and are read from there."
-        notices.warn("images_of_another_split", file.path, text, "Bind source.coco.images to the right folder.")
-        return train
+        if not splits_named(stem) - {"train"}:
+            return train
+        raise DataError(
+            f"{file.path} is named for another split, but images of its names lie only in {train}. If they are its "
+            f"own, bind {_binding(file, train)}"
+        )
     return first("/", "") if names[0].startswith("/") else None
 
 

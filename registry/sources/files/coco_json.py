@@ -53,6 +53,15 @@ class _Entry(NamedTuple):
         identified = f" (id {self.values['id']!r})" if "id" in self.values else ""
         return f"{self.file}, {self.section}[{self.number}]{identified}"
 
+    def with_numbers(self, key: str) -> "_Entry":
+        """The entry with 1 for "1" under a key, since some tools write ids both ways."""
+        value = self.values.get(key)
+        is_numeral = isinstance(value, str) and value.isdecimal() and len(value) < 19
+        return self._replace(values=self.values | {key: int(str(value))}) if is_numeral else self
+
+    def with_text(self, key: str) -> "_Entry":
+        return self._replace(values=self.values | {key: str(self.values[key])})
+
     def get(
         self,
         key: str,
@@ -108,7 +117,9 @@ def _parse(file: str, masks: box_masks.MissingMasks | None = None) -> Parsed:
     document = _load_json(file, _encoded_mask if masks else bool)
     categories: dict[int, str] = {}
     for entry in _entries(file, document, "categories") if "categories" in document else ():
-        number = entry.get("id", _is_integer, "an integer that no other has", is_valid=lambda x: x not in categories)
+        number = entry.with_numbers("id").get(
+            "id", _is_integer, "an integer that no other has", is_valid=lambda x: x not in categories
+        )
         categories[int(number)] = entry.get("name", _is_text, "text")
     images: dict[float | str, tuple[str, float, float]] = {}
     are_urls = True
@@ -121,6 +132,7 @@ def _parse(file: str, masks: box_masks.MissingMasks | None = None) -> Parsed:
     arrays: dict[str, np.ndarray] = {
         "category_ids": np.array(list(categories), np.int64),
         "are_urls": np.array(are_urls),
+        "has_masks": np.array(False),
         "sizes": np.array([images[key][1:] for key in ids], np.int32).reshape(-1, 2),
         "counts": np.zeros(len(ids), np.int64),
     }
@@ -128,14 +140,14 @@ def _parse(file: str, masks: box_masks.MissingMasks | None = None) -> Parsed:
         arrays["image_ids"] = np.array(ids, np.int64)
     else:
         texts["image_ids"] = list(map(str, ids))
-    remarks = _repeated_images(file, texts["names"])
     if "annotations" not in document:
-        return Parsed(arrays, texts, remarks)
+        return Parsed(arrays, texts)
     try:
         entries = list(_entries(file, document, "annotations"))
         image_indices, per_box = _boxes(file, entries, {key: index for index, key in enumerate(ids)}, categories)
+        _check_repeated_images(file, texts["names"], image_indices, per_box["boxes"])
     except DataError as error:
-        return Parsed(arrays, texts | {"boxes": [str(error)]}, remarks)
+        return Parsed(arrays, texts | {"boxes": [str(error)]})
     try:
         per_box |= _keypoints(entries)
     except DataError as error:
@@ -150,7 +162,7 @@ def _parse(file: str, masks: box_masks.MissingMasks | None = None) -> Parsed:
             return Parsed({}, {INSTANCE_MASKS: [str(error)]})
         arrays |= box_masks.as_arrays([encoded[number] for number in order.tolist()])
     arrays["counts"] = np.bincount(image_indices, minlength=len(ids))
-    return Parsed(arrays, texts, remarks + _unread_keys(file, entries))
+    return Parsed(arrays, texts, _unread_keys(file, entries))
 
 
 def _path(image: _Entry) -> str:
@@ -172,7 +184,11 @@ def _boxes(
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The index of each box's image, and the fields that have a row for each box."""
     image_indices, boxes, labels, crowds, rotations = [], [], [], [], {}
-    for entry in entries:
+    for given in entries:
+        entry = given.with_numbers("category_id")
+        if isinstance(written := entry.values.get("image_id"), int | str) and written not in index_of:
+            other = entry.with_numbers("image_id") if isinstance(written, str) else entry.with_text("image_id")
+            entry = other if other.values["image_id"] in index_of else entry
         image_id = entry.get("image_id", _is_id, "the id of one of 'images'", is_valid=lambda x: x in index_of)
         image_indices.append(index_of[image_id])
         labels.append(
@@ -239,11 +255,19 @@ def _masks(entries: Sequence[_Entry], boxes: np.ndarray, missing: box_masks.Miss
     return masks
 
 
-def _repeated_images(file: str, names: Sequence[str]) -> list[Notice]:
-    if not (repeated := [name for name, count in collections.Counter(names).items() if count > 1]):
-        return []
-    text = f"It lists {repeated[0]!r} under several ids, each with its own boxes (images like this: {len(repeated):,})."
-    return [Notice(kind="repeated_names", where=file, text=text, remedy="Give each image one entry.")]
+def _check_repeated_images(file: str, names: Sequence[str], image_indices: np.ndarray, boxes: np.ndarray) -> None:
+    """Raises if a file has several ids, each with some of its boxes. With all of them, it is only weighted more."""
+    counts = collections.Counter(names)
+    boxes_of: dict[int, set[bytes]] = {index: set() for index, name in enumerate(names) if counts[name] > 1}
+    for row in np.flatnonzero(np.isin(image_indices, list(boxes_of))):
+        boxes_of[image_indices[row]].add(boxes[row].tobytes())
+    first: dict[str, set[bytes]] = {}
+    for index, own in boxes_of.items():
+        if first.setdefault(names[index], own) != own:
+            raise DataError(
+                f"{file} lists {names[index]!r} under several ids, with different boxes. Give that image one entry, "
+                "and all its annotations that entry's id. If they are different images, mend 'file_name'."
+            )
 
 
 def _unread_keys(file: str, entries: Sequence[_Entry]) -> list[Notice]:

@@ -22,6 +22,8 @@ from ginfeed.registry.steps.source import Source
 
 _ANNOTATIONS = ("label", "mask", "boxes", "boxes_label")
 _OWN_FIELDS = ("image", "label", "mask", "file_name")  # never a column as it is
+_PLAIN_READER = FieldReader(column_types={}, missing_value=None)
+_ROBOFLOW_CLASSES = "_classes.csv"  # it has a column for each class
 
 
 @source("csv", recognizes=lambda path: path.lower().endswith(parsing.EXTENSIONS) or metadata.is_described(path))
@@ -43,8 +45,9 @@ def csv(
 ) -> Source:
     """Images that a CSV or JSON Lines file lists, one a row, as Keras's flow_from_dataframe reads them from a table.
 
-    It takes one file, a pattern in which `{split}` names the split, or a folder with Hugging Face's `metadata.csv` or
-    `metadata.jsonl`. EXTRA_FIELDS can name any column, and FIELD_KINDS one with the paths of more files.
+    It takes one file, a pattern in which `{split}` names the split, or a folder with Hugging Face's `metadata.csv`,
+    `.jsonl` or `.parquet`. A list of lines such as `a.jpg 0` needs no header. EXTRA_FIELDS can name any column, and
+    FIELD_KINDS one with the paths of more files.
 
     Args:
         location: The file, the pattern or the folder.
@@ -65,21 +68,46 @@ def csv(
         raise ConfigError("'csv:' needs a path after the colon.")
     if "{path}" not in path_template or path_column == "":
         raise ConfigError("source.csv.path_template must hold '{path}', and source.csv.path_column cannot be ''.")
-    for name, names in {"class_names": class_names or (), "label_columns": label_columns or ()}.items():
-        if len(set(names)) < len(names):
-            raise ConfigError(f"source.csv.{name} names a class twice.")
     if label_columns and list(label_columns) == [label_column]:
         label_column = None
     if sum(map(bool, (label_column, label_columns, box_format))) > 1:
         raise ConfigError("source.csv.label_column, label_columns and box_format each give the classes. Bind only one.")
-    if label_columns or box_format:
-        label_column = ""
     layout = Layout(
         location, path_column=path_column, split_column=split_column, template=path_template, encoding=encoding
     )
+    return source_of(
+        layout,
+        label_column=label_column,
+        mask_column=mask_column,
+        label_separator=label_separator,
+        class_names=class_names,
+        label_columns=label_columns,
+        reader=FieldReader(column_types=column_types or {}, missing_value=missing_value),
+        box_format=box_format,
+    )
+
+
+def source_of(
+    layout: Layout,
+    *,
+    label_column: str | None = None,
+    mask_column: str | None = None,
+    label_separator: str | None = None,
+    class_names: Sequence[str] | None = None,
+    label_columns: Sequence[str] | None = None,
+    reader: FieldReader = _PLAIN_READER,
+    box_format: BoxFormat | None = None,
+) -> Source:
+    """The source for some tables. The arguments are those of `csv`."""
+    for name, names in {"class_names": class_names or (), "label_columns": label_columns or ()}.items():
+        if len(set(names)) < len(names):
+            raise ConfigError(f"source.csv.{name} names a class twice.")
+    if label_columns or box_format:
+        label_column = ""
+    elif label_column is None and layout.tables[0].file.endswith(f"/{_ROBOFLOW_CLASSES}"):
+        label_column, label_columns = "", layout.unused_headings(())
     masks, label_cells = layout.role("mask", mask_column), layout.role("label", label_column)
     paths.check_cells(masks, may_be_empty=True)
-    reader = FieldReader(column_types=column_types or {}, missing_value=missing_value)
     class_columns = [layout.required(heading, "source.csv.label_columns") for heading in label_columns or ()]
     for heading in (heading for heading in reader.column_types if not _is_about_boxes(heading)):
         layout.required(heading, "source.csv.column_types")

@@ -10,6 +10,7 @@ from ginfeed.registry.sources.files import listing
 from ginfeed.registry.sources.files.folders import layouts
 from ginfeed.registry.sources.files.folders.pattern_source import PatternSource
 from ginfeed.registry.sources.files.folders.tree_source import TreeSource
+from ginfeed.registry.sources.rules import accounting
 from ginfeed.registry.steps.source import Source
 
 
@@ -51,6 +52,7 @@ def folder(
         found = _usual_layout(root, class_names)
     else:
         found = PatternSource(root, patterns, list_file, class_names)
+    accounting.check_split_names(root, found.splits)
     for one, other in similar_names.similar_splits(found.splits):
         text = f"'{one}' and '{other}' are read as two."
         notices.warn("similar_splits", root, text, "If they are one split, spell them alike.")
@@ -59,6 +61,7 @@ def folder(
 
 def _usual_layout(root: str, class_names: Sequence[str] | None) -> Source:
     prefixes = layouts.split_folders(root)
+    prefixes = layouts.inside_wrappers(root, prefixes)
     subfolders = {prefix: layouts.subfolders(root, prefix) for prefix in prefixes.values()}
     if patterns := layouts.implied_patterns(root, subfolders):
         return PatternSource(root, patterns, None, class_names)

@@ -2,6 +2,7 @@
 
 import collections
 import math
+import re
 import reprlib
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -22,6 +23,7 @@ _MAX_DEPTH = 32
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUTH = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 _READ_TAGS = {"name", "bndbox", "difficult"}
+_DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["']([\w-]+)""")
 
 
 class _Builder(TreeBuilder):
@@ -86,11 +88,12 @@ def _annotation(path: str) -> Element:
     content = annotation_text.read_bytes(path)
     try:
         parser = defusedxml.ElementTree.XMLParser(target=_Builder())
-        parser.feed(content.lstrip())
+        declared = _DECLARED_ENCODING.match(content := content.lstrip())  # expat knows few encodings
+        parser.feed(content.decode(declared[1].decode()) if declared else content)
         top: Element = parser.close()
     except defusedxml.DefusedXmlException:
         raise DataError(f"{path} declares XML entities, which are not expanded. Remove its <!DOCTYPE>.") from None
-    except (SyntaxError, ValueError, LookupError) as error:  # the last two are for encodings that expat lacks
+    except (SyntaxError, ValueError, LookupError) as error:  # the last two are for wrong encodings
         raise DataError(f"Cannot read {path} as XML: {error}. Fix it, and save it as UTF-8.") from None
     if top.tag != "annotation":
         raise DataError(f"{path} starts with <{top.tag}>, and not Pascal VOC's <annotation>. Export it as Pascal VOC.")

@@ -18,6 +18,7 @@ from ginfeed.registry.sources.files.box_masks import MissingMasks
 from ginfeed.registry.sources.files.box_split import BoxSplit, BoxTable
 from ginfeed.registry.sources.files.file_sizes import FileSizes
 from ginfeed.registry.sources.files.file_split import PackedPaths
+from ginfeed.registry.sources.rules import accounting
 from ginfeed.registry.steps.source import Source
 
 
@@ -109,18 +110,16 @@ class _YoloSource(Source):
         return BoxSplit(root, PackedPaths([images]), files, {}, self._tables[key], fields, data.keypoint_pairs)
 
     def _report_pairs(self, split: str) -> None:
-        """Shows one pair of files, and tells of those with no partner. Both kinds at once suggest wrong names.
-
-        So does a whole folder of images without labels.
-        """
+        """Shows one pair of files, and tells of those with no partner. It raises if they may be partners after all."""
         root, images, labels, spare_labels = self._files(split)
         bare = [image for image, label in zip(images, labels, strict=True) if label is None]
         if pair := next(((image, label) for image, label in zip(images, labels, strict=True) if label), None):
             notices.understood(root, f"In '{split}', the boxes of {pair[0]} are in {pair[1]}.")
-        spare = {root + path for path in spare_labels}
-        for other in self._splits if spare else ():
+        used = set[str]()
+        for other in self._splits if bare or spare_labels else ():
             with contextlib.suppress(DataError):
-                spare -= {self._files(other).root + path for path in self._files(other).labels if path}
+                used.update(self._files(other).root + path for path in self._files(other).labels if path)
+        spare = {root + path for path in spare_labels} - used
         spare_text = f"Label files with no image are not read: {len(spare):,}, such as {min(spare)}." if spare else ""
         if not bare:
             if spare:
@@ -132,7 +131,9 @@ class _YoloSource(Source):
         remedy = f"If {min(bare)} has objects, put its labels in {expected}."
         if split == "train" and len(bare) == len(images):
             raise DataError(" ".join(filter(None, [f"{self._data.file}:", text, spare_text, remedy])))
-        if spare or {*map(os.path.dirname, bare)} - {*map(os.path.dirname, itertools.compress(images, labels))}:
-            notices.warn("missing_label_files", root, f"{text} {spare_text}".rstrip(), remedy)
+        stray = [path.removeprefix(root) for path in yolo_layout.stray_labels(self._files(split), used)]
+        accounting.check_pairs(root, bare, stray)
+        if {*map(os.path.dirname, bare)} - {*map(os.path.dirname, itertools.compress(images, labels))}:
+            notices.warn("missing_label_files", root, text, remedy)
         else:
             notices.understood(root, f"{text} {remedy}")

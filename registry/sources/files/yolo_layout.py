@@ -6,7 +6,7 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ginfeed.registry.core import notices
@@ -77,6 +77,11 @@ def root_of(data: DataYaml) -> str:
     holding = [root for root in [*roots, here] if is_there(root, written)]
     if not holding:
         return roots[0]
+    if holding[0] not in roots and filesystem.is_absolute(data.root):
+        raise DataError(
+            f"{data.file}: its splits are not in its 'path', {data.root}. Fix that or, to read those beside the file, "
+            "remove the line."
+        )
     if holding[0] not in roots:
         notices.understood(data.file, f"The splits are not in its path, {data.root}, and are read from beside it.")
     elif here in holding and not _is_same(*(_places(root, written[0]) for root in (here, holding[0]))):
@@ -124,6 +129,41 @@ def files_of(data: DataYaml, root: str, split: str) -> Files:
     return Files(root=top, images=texts["images"], labels=labels, spare_labels=texts["spare"])
 
 
+def stray_labels(files: Files, used: Collection[str]) -> set[str]:
+    """The label files that may be those of a split's images without any. `used` are those of all splits.
+
+    They belong to no image, lie beside such an image, or have its name in a folder of labels that no split reads.
+    """
+    bare = [files.root + image for image, label in zip(files.images, files.labels, strict=True) if label is None]
+    stems_in = collections.defaultdict[str, set[str]](set)
+    for folder, _, name in (path.rpartition("/") for path in bare):
+        stems_in[folder + "/"].add(_stem(name))
+    stray, read_folders = set[str](), {os.path.dirname(path) for path in used}
+    spare = {files.root + path for path in files.spare_labels}.difference(used)
+    for folder, stems in stems_in.items():
+        labels = label_folder_of(folder)
+        present = set(map(_stem, listing.entries(folder)[1]))  # a list of images may leave some out
+        stray |= {
+            path
+            for path in spare
+            if f"{os.path.dirname(path)}/" == labels and _stem(path[len(labels) :]) not in present
+        }
+        parent = os.path.dirname(labels.rstrip("/"))
+        siblings = listing.entries(parent)[0] if labels != folder and filesystem.is_folder(parent) else []
+        unread = [] if filesystem.is_folder(labels) else [f"{parent}/{name}/" for name in siblings]
+        for other in (folder, *(each for each in unread if each[:-1] not in read_folders)):
+            stray |= {
+                other + name for name in _label_files(other) if _stem(name) in stems and _holds_boxes(other + name)
+            }
+    return stray.difference(used)
+
+
+def _holds_boxes(file: str) -> bool:
+    """Whether a text file starts as a label file does, and not as a caption."""
+    with filesystem.open_file(file) as opened:
+        return bool(box_files.YOLO_LINE.match(opened.read(200)))
+
+
 def label_folder_of(folder: str) -> str:
     """Ultralytics' rule: the last `images` in the path becomes `labels`. Both paths end in a slash."""
     return "/labels/".join(folder.rsplit("/images/", 1))
@@ -135,7 +175,7 @@ def _paired(root: str, folders: Sequence[_Folder]) -> Parsed:
     for each in folders:
         label_of = {_stem(name): each.label_path[len(root) :] + name for name in sorted(each.labels)}
         pairs += [(each.path[len(root) :] + name, label_of.get(_stem(name), "")) for name in each.images]
-        spare.update(each.label_path[len(root) :] + name for name in each.labels if name != box_files.CLASSES_FILE)
+        spare.update(each.label_path[len(root) :] + name for name in each.labels if name not in box_files.CLASSES_FILES)
     images, labels = zip(*sorted(pairs, key=lambda pair: listing.path_hash(pair[0])), strict=True)
     return Parsed({}, {"images": list(images), "labels": list(labels), "spare": sorted(spare.difference(labels))})
 

@@ -17,6 +17,7 @@ from ginfeed.registry.sources.files.annotation_cache import Parsed
 MAX_CLASSES = 100_000
 
 _TOLERANCE = 0.01  # exporters round, so a coordinate can lie a little outside the image
+_OVERHANG = 0.5  # how far a polygon, such as an oriented box, may reach out of it
 _BOX_COLUMNS = 5
 _POSE_HINT = "If it holds keypoints, read it with yolo: and a data.yaml that has kpt_shape, such as [17, 3]."
 
@@ -32,6 +33,7 @@ def parse(
     """
     counts, labels, boxes, points = [], [], array.array("f"), array.array("f")
     encoded, with_polygons = [], []
+    pose_lengths: set[int] | None = set()  # None once a line is no pose
     for path in (filesystem.join(root, path) for path in paths):
         seen = set()
         for number, line in enumerate(annotation_text.read_lines(path), 1):
@@ -54,7 +56,15 @@ def parse(
             labels.append(label)
             if len(values) > 4:
                 with_polygons.append(path)
+            if pose_lengths is not None:
+                pose_lengths = pose_lengths | {len(values)} if _could_be_pose(values) else None
         counts.append(len(seen))
+    if pose_lengths and len(pose_lengths) == 1 and not masks:
+        raise DataError(
+            f"{with_polygons[0]} and the files with it: each line reads as a box with keypoints inside it. Read them "
+            f"with yolo: and a data.yaml that has 'kpt_shape: [{pose_lengths.pop() // 2 - 2}, 2]'. If they are "
+            "polygons, repeat the first point of one at its end."
+        )
     arrays = {
         "counts": np.array(counts, np.int64),
         "boxes": np.array(boxes, np.float32).reshape(-1, 4).clip(0, 1),
@@ -85,6 +95,30 @@ def _numbers(line: str) -> tuple[int, list[float]]:
     return int(label), values
 
 
+def _could_be_pose(values: list[float]) -> bool:
+    """Whether the first four values are a box within the image, and the rest are points that spread out inside it."""
+    if len(values) < 8:
+        return False
+    (x, y, width, height), xs, ys = values[:4], values[4::2], values[5::2]
+    is_closed = values[:2] == values[-2:]
+    is_rectangle = len(values) == 8 and all(
+        abs(values[n] + values[n + 4] - values[n + 2] - values[n + 6]) < _TOLERANCE for n in (0, 1)
+    )
+    if is_closed or is_rectangle:
+        return False
+    for centre, side, points in ((x, width, xs), (y, height, ys)):
+        start, end = centre - side / 2, centre + side / 2
+        labelled = [point for point in points if point > 0] or [centre]
+        if (
+            start < -_TOLERANCE
+            or end > 1 + _TOLERANCE
+            or min(labelled) < start - _TOLERANCE
+            or max(labelled) > end + _TOLERANCE
+        ):
+            return False
+    return max(xs) - min(xs) >= width / 4 or max(ys) - min(ys) >= height / 4
+
+
 def _corners(values: list[float]) -> list[float]:
     """x0, y0, x1, y1 of a box that is given by its centre and size, or of a polygon."""
     if len(values) != 4 and (len(values) < 6 or len(values) % 2):
@@ -93,9 +127,10 @@ def _corners(values: list[float]) -> list[float]:
             f"it has {len(values) + 1} values. A box has 5 (class, centre x, centre y, width, height), and a polygon "
             f"has the class and 3 or more points. {hint if len(values) > 4 else 'Complete or remove it.'}"
         )
-    _check_fractions(values, "" if len(values) == 4 else f" {_POSE_HINT}")
     if len(values) > 4:
+        _check_fractions(values, f" {_POSE_HINT}", _OVERHANG)
         return [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
+    _check_fractions(values, "")
     x, y, width, height = values
     if width < 0 or height < 0:
         raise DataError("its width or height is negative. Fix or remove it.")
@@ -131,9 +166,9 @@ def _keypoints(values: list[float], shape: KeypointShape) -> list[float]:
     return points
 
 
-def _check_fractions(values: list[float], hint: str) -> None:
+def _check_fractions(values: list[float], hint: str, tolerance: float = _TOLERANCE) -> None:
     for value in values:
-        if not -_TOLERANCE <= value <= 1 + _TOLERANCE:
+        if not -tolerance <= value <= 1 + tolerance:
             raise DataError(
                 f"{value:g} is outside 0..1. Coordinates are fractions of the image: if these are pixels, divide them "
                 f"by its width and height, and if a corner sticks out, clip it.{hint}"

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.similar_names import usual_split_name
 from ginfeed.registry.sources.records import shard_lists, shard_names
 from ginfeed.registry.sources.records.shard_names import N_OF_M, SPLIT_NAME, ShardFormat, without_compression
+from ginfeed.registry.sources.rules import accounting
 
 _MOST_NAMED = 5
 
@@ -22,9 +24,10 @@ def check_splits(splits: Mapping[str, Sequence[str]], shard_format: ShardFormat,
         if len(shards) > 1:
             names = (" to " if len(shards) > 2 else " and ").join(map(os.path.basename, (shards[0], shards[-1])))
             notices.understood(folder_of(shards), f"The split '{split}' joins {len(shards):,} shards, {names}.")
-            _warn_of_mixed_splits(split, shards, shard_format)
+        if not is_subset:
+            _check_one_split(split, shards, shard_format)
         if not is_counted:
-            _warn_of_gaps(split, shards)
+            _check_gaps(split, shards)
 
 
 def warn_of_split_series(splits: Mapping[str, list[str]]) -> None:
@@ -113,7 +116,7 @@ def _check_lists(split: str, shards: Sequence[str], shard_format: ShardFormat) -
     return is_listed
 
 
-def _warn_of_gaps(split: str, shards: Sequence[str]) -> None:
+def _check_gaps(split: str, shards: Sequence[str]) -> None:
     """Shards whose names differ only in numbers should count up by one in the first number that differs."""
     series = collections.defaultdict(list)
     for shard in shards:
@@ -122,6 +125,8 @@ def _warn_of_gaps(split: str, shards: Sequence[str]) -> None:
         digits = [re.findall(r"\d+", each) for each in members]
         columns = (sorted(set(map(int, column))) for column in zip(*digits, strict=True))
         numbers = next((column for column in columns if len(column) > 1), [])
+        remedy = f"read only those that are here, with the pattern {_pattern_for(split, shards)!r}."
+        accounting.check_shard_numbers(members[0], numbers, remedy)
         if gaps := [f"from {low} to {high}" for low, high in itertools.pairwise(numbers) if high > low + 1]:
             notices.warn(
                 "shard_gaps",
@@ -132,12 +137,13 @@ def _warn_of_gaps(split: str, shards: Sequence[str]) -> None:
             )
 
 
-def _warn_of_mixed_splits(split: str, shards: Sequence[str], shard_format: ShardFormat) -> None:
+def _check_one_split(split: str, shards: Sequence[str], shard_format: ShardFormat) -> None:
     matches = (SPLIT_NAME.fullmatch(shard_format.stem(os.path.basename(shard)) or "") for shard in shards)
-    named = sorted({re.split(r"[-_\d]", match[1])[0] for match in matches if match})
-    if len(named) > 1:
-        text = f"The split '{split}' merges shards that are named {' and '.join(named)}."
-        notices.warn("merged_shards", folder_of(shards), text, "To keep them apart, put {split} in the pattern.")
+    by_name = {usual_split_name(re.split(r"[-_\d]", match[1])[0]) for match in matches if match}
+    folder = folder_of(shards)
+    by_folder = accounting.split_folders_in(shard.removeprefix(folder) for shard in shards)
+    remedy = "To keep them apart, put {split} in the pattern. To join them, name them in braces, as in {train,val}."
+    accounting.check_one_split(folder, split, by_name if len(by_name) > 1 else by_folder, remedy)
 
 
 def _pattern_for(split: str, shards: Sequence[str]) -> str:

@@ -32,6 +32,7 @@ class ShardFormat:
         extension = rf"\.(?:{self.extensions})"
         numbered = r"\d+-of-\d+(?:-[0-9a-f]+)?"
         regexes = [rf"(.*?){extension}[-_.](?:{numbered}|\d+)", rf"(.*?)[-_.]?{numbered}{extension}"]
+        regexes.append(rf"(part)-\d+-[-\w]+[-.]c\d+(?:\.\w+)?{extension}")  # Spark adds the job's id and the codec
         regexes.append(rf"(.*?)(?:(?:^|[-_.])\d+)*{extension}")
         if not self.needs_extension:
             regexes += [rf"(?!.*\.(?:parquet|array_record|riegeli|tar)-)(.*?)[-_.]?{numbered}", r"([^.]*?)[-_]\d+"]

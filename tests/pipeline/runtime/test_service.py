@@ -262,7 +262,7 @@ def test_serve_says_what_it_opens_and_refuses_mistakes(dispatcher, address, caps
         (["worker", "--plugin=no_such_plugin"], "--plugin=no_such_plugin"),
         (["cifar10.gin"], "`ginfeed serve dispatcher` or"),
     ]:
-        assert cli.main(["serve", *arguments]) == 1
+        assert cli.main(["serve", *arguments, "--allow_anyone_to_run_code"]) == 1
         assert message in capsys.readouterr().err
 
 

@@ -17,7 +17,6 @@ from ginfeed.registry.sources.files.folders import patterns, split_lists, words
 from ginfeed.registry.sources.files.folders.file_set import FileSet
 
 _MOST_EXAMPLES = 6
-_YOLO_LINE = re.compile(rb"\W*\d+(\.0*)?([ \t]+[-+\d.e]+){4}")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 _CLASS_AND_NUMBER = re.compile(r"([^\W\d].*)([._-])\d+")  # as in cat.1 and great_pyrenees_12
 _NOT_CLASSES = {"object", "instance", "instances", "color", "colour"}  # as VOC and Cityscapes name other masks
@@ -67,7 +66,7 @@ class _Tree:
                 holds_masks[f"{folder}{name}/"] = name in marked or is_inherited
             images = sorted(filter(filesystem.IMAGE_NAME.fullmatch, inside.images))
             masks = images if holds_masks[folder] else words.mask_files(images) or words.twin_files(images)
-            boxes = [name for name in inside.others if name.endswith(".xml")] or self._yolo_files(folder)
+            boxes = [name for name in inside.others if name.lower().endswith(".xml")] or self._yolo_files(folder)
             for field, names in {"image": set(images).difference(masks), "mask": masks, "boxes": boxes}.items():
                 self._paths[field] += [folder + name for name in sorted(names)]
         self._image_folders = {path.rpartition("/")[0] + "/" for path in self._paths["image"]}
@@ -207,10 +206,12 @@ class _Tree:
 
     def _yolo_files(self, folder: str) -> list[str]:
         """A folder's text files, unless they hold something else, such as captions."""
-        texts = sorted(n for n in self._folders[folder].others if n.endswith(".txt") and n != box_files.CLASSES_FILE)
+        texts = sorted(
+            n for n in self._folders[folder].others if n.endswith(".txt") and n not in box_files.CLASSES_FILES
+        )
         for name in texts[:20]:
             with filesystem.open_file(filesystem.join(self._root, folder + name)) as file:
-                if _YOLO_LINE.match(file.read(200)):
+                if box_files.YOLO_LINE.match(file.read(200)):
                     return texts
         return []
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ginfeed.registry.core import notices, similar_names
+from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError, suggest
 from ginfeed.registry.core.fields import kind_in
 from ginfeed.registry.sources import file_fields, filesystem
@@ -18,6 +18,7 @@ from ginfeed.registry.sources.files.file_split import FileSplit, PackedPaths
 from ginfeed.registry.sources.files.folders import advice, frames
 from ginfeed.registry.sources.files.folders.file_set import FileSet
 from ginfeed.registry.sources.files.folders.patterns import Matches, paths_of
+from ginfeed.registry.sources.rules import accounting
 
 
 class Hashed(NamedTuple):
@@ -50,11 +51,9 @@ def labels_of(root: str, images: Sequence[Matches], class_names: Sequence[str]) 
     return np.concatenate(labels)
 
 
-def warn_of_names(root: str, names: Sequence[str]) -> None:
-    """Warns if these sorted class names are numbers that differ from their labels, or spellings of one name."""
-    for group in similar_names.similar_classes(names):
-        text = f"{' and '.join(map(repr, group))} each have their own label."
-        notices.warn("similar_classes", root, text, "If they are one class, spell them alike.")
+def check_names(root: str, names: Sequence[str]) -> None:
+    """Raises for spellings of one name among sorted class names, and warns of numbers that differ from their labels."""
+    accounting.check_class_names(root, names, "source.folder.class_names")
     if all(name.isdecimal() for name in names) and (mismatched := [n for i, n in enumerate(names) if int(n) != i]):
         text = (
             f"The classes' names are numbers, but labels follow their order as text: '{mismatched[-1]}' has the label "
@@ -157,11 +156,13 @@ def _check_missing(
     is_all, is_test = len(missing) == len(by_image), "test" in split.lower()
     if field == "boxes" and not is_all:
         # YOLO's tools write no file for an image without objects, whereas VOC has one for each image.
-        if pattern.lower().endswith(".txt"):
-            notices.understood(root, f"{problem} Such images are read as having no objects.")
-        else:
-            remedy = "Unless they have no objects, add their files, or leave them out with source.folder.list_file."
-            notices.warn("missing_annotations", root, problem, remedy)
+        if not pattern.lower().endswith(".txt"):
+            raise DataError(
+                f"{root}: {problem} Add its file, with no <object> if it has none, or name the images to use in "
+                "source.folder.list_file."
+            )
+        accounting.check_pairs(root, missing, pairing.orphans)
+        notices.understood(root, f"{problem} Such images are read as having no objects.")
     elif not is_all or split == "train" or not pairing.by_key or (pairing.orphans and not is_test):
         others = [each for each in advice.propose(root, fields) if field in each.patterns and each.is_complete]
         if others and (is_all or others[0].list_file) and others[0].patterns[field] != pattern:

@@ -79,7 +79,7 @@ class FileSet:
             return self._pair(field, [*placeholders, ANY_FOLDERS])
         rivals = {by_key[key]: path for key, path in zip(keys, paths, strict=True) if by_key[key] != path}
         orphans = (by_key[key] for key in by_key.keys() - known)
-        orphans = (path for path in orphans if path.rpartition("/")[2] != box_files.CLASSES_FILE)
+        orphans = (path for path in orphans if path.rpartition("/")[2] not in box_files.CLASSES_FILES)
         return Pairing(placeholders=placeholders, by_key=by_key, rivals=rivals, orphans=sorted(orphans))
 
 

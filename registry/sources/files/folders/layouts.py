@@ -53,6 +53,20 @@ def split_folders(root: str) -> dict[str, str]:
     return as_splits if len(top) > 1 else as_one
 
 
+def inside_wrappers(root: str, prefixes: Mapping[str, str]) -> dict[str, str]:
+    """The prefixes, with `val/images/` for `val/` if that holds only the class folders that other splits have."""
+    inside = {prefix: subfolders(root, prefix) for prefix in prefixes.values()}
+    classes = {name for names in inside.values() if not is_paired(names) for name in names}
+
+    def is_wrapped(prefix: str) -> bool:
+        if inside[prefix] != ["images"] or not classes:
+            return False
+        folders, images = listing.entries(filesystem.join(root, f"{prefix}images"))
+        return bool(folders) and not images and classes.issuperset(folders)
+
+    return {split: f"{prefix}images/" if is_wrapped(prefix) else prefix for split, prefix in prefixes.items()}
+
+
 def implied_patterns(root: str, by_prefix: Subfolders) -> dict[str, str] | None:
     """The patterns of the two layouts that `TreeSource` does not read: `images/SPLIT`, and `SPLIT/CLASS/masks`."""
     if "" in by_prefix:
@@ -111,8 +125,10 @@ def _check_classes(root: str, names: Sequence[str], with_images: Sequence[tuple[
     is_fields, has_images = words.look_like_fields(names), len(names) > 1 and "images" in map(str.lower, names)
     if len(non_empty) == 1:
         return problem if is_fields or has_images or marked else ""
-    proposed = advice.propose(root) if (marked or has_images) and not is_fields else []
+    is_plain = is_fields and any(map(words.is_no_class, marked))
+    proposed = advice.propose(root) if (marked or has_images) and not is_plain else []
     paired = [each for each in proposed if len(each.patterns) > 1]
+    is_fields = is_plain or (is_fields and bool(paired))  # `input` and `target` are classes, unless their files pair up
     # Ordinary classes may be called `images` or `masks`. Then the others are many, or they are photos too.
     is_pair = len(non_empty) == 2 and not all(_holds_jpegs(root, folder) for _, folder in with_images)
     if is_fields or (is_pair and (has_images or (paired and any(map(words.is_no_class, marked))))):

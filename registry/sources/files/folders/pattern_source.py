@@ -61,7 +61,7 @@ class PatternSource(Source):
         if not self._has("class"):
             return None
         names = sorted({name for each in itertools.chain(*self._images.values()) for name in each.by("class")})
-        examples.warn_of_names(self._root, names)
+        examples.check_names(self._root, names)
         return names
 
     def open(self, split: str, fields: Sequence[str]) -> FileSplit:

@@ -19,6 +19,7 @@ _EXAMPLE = "{'image': 'images/{split}/{name}.jpg', 'mask': 'masks/{split}/{name}
 # Placeholders that are easily written for the two that have a meaning.
 _MEANT = dict.fromkeys(["class", "classes", "class_name", "classname", "label", "labels", "cls"], "class")
 _MEANT |= dict.fromkeys(["split", "splits", "split_name"], "split")
+_ANY_CASE = ("xml", "txt")  # extensions of annotations, whose files must not be missed
 
 
 class Matches(NamedTuple):
@@ -105,6 +106,9 @@ class Pattern:
         return is_placed and bool(re.fullmatch(_regex(stem, {}) + r"(\.\w+)?", name, re.I))
 
     def _name_regex(self, values: Mapping[str, str]) -> re.Pattern[str]:
+        stem, dot, extension = self._name.rpartition(".")
+        if dot and extension.lower() in _ANY_CASE:
+            return re.compile(rf"{_regex(stem, values)}\.(?i:{extension})")
         if not self._name.endswith(".*"):
             return re.compile(_regex(self._name, values))
         # A final `.*` is the extension, which a name with no dot does without.

@@ -40,6 +40,14 @@ def _is_of_class(name: str, files: Mapping[str, str]) -> bool:
         return bool(_FLAGGED_LINE.fullmatch(stream.read(1000).partition(b"\n")[0]))
 
 
+def names_any(file: str, images: Sequence[Matches]) -> bool:
+    """Whether a text file is a list with some of these images."""
+    try:
+        return bool(ImageNames(images).read(file).images)
+    except DataError:
+        return False
+
+
 class SplitList(NamedTuple):
     """One list: the images that it names, and the numbers of the lines that need a word."""
 

@@ -16,13 +16,14 @@ from ginfeed.registry.sources import filesystem
 from ginfeed.registry.sources.files import listing
 from ginfeed.registry.sources.files.file_sizes import FileSizes
 from ginfeed.registry.sources.files.file_split import FileSplit, PackedPaths
-from ginfeed.registry.sources.files.folders import advice, examples, layouts, unused_files, words
+from ginfeed.registry.sources.files.folders import advice, examples, layouts, split_lists, unused_files, words
 from ginfeed.registry.sources.files.folders.file_set import FileSet, Walk
-from ginfeed.registry.sources.files.folders.patterns import Matches, Pattern
+from ginfeed.registry.sources.files.folders.patterns import Matches, Pattern, paths_of
 from ginfeed.registry.sources.files.tables import metadata
 from ginfeed.registry.steps.source import Source
 
 _ANNOTATIONS = {"label", "mask", "boxes"}
+_SPLIT_LISTS = {"val.txt", "valid.txt", "validation.txt", "test.txt"}
 
 
 class TreeSource(Source):
@@ -64,7 +65,7 @@ class TreeSource(Source):
             text = f"The class folders {reprlib.repr(empty)} hold no image, but each takes a label."
             remedy = "Remove them, or list the classes in source.folder.class_names."
             notices.warn("empty_class_folders", self._root, text, remedy)
-        examples.warn_of_names(self._root, names)
+        examples.check_names(self._root, names)
         return names or None
 
     def open(self, split: str, fields: Sequence[str]) -> FileSplit:
@@ -78,6 +79,7 @@ class TreeSource(Source):
         notices.understood(root, f"The split '{split}' is {layout}.")
         if files.unmatched:
             notices.unused(root, f"These are left out of '{split}': {unused_files.summary(files.unmatched)}.")
+        self._refuse_unread(prefix, files)
         self._warn(split, fields, files)
         images = files.files["image"]
         labels = self._labels(prefix, images) if "label" in fields and self._classes[prefix] else None
@@ -137,6 +139,27 @@ class TreeSource(Source):
         if twin:
             self._doubt(f"Each JPEG has a PNG of its name, such as {twin}, and both are examples.", fields)
 
+    def _refuse_unread(self, prefix: str, files: FileSet) -> None:
+        """Raises if what is left over may be most of the examples, or may name a test set among them."""
+        root, images = self._root, files.files["image"]
+        texts = {field: each.text for field, each in files.patterns.items()}
+        texts |= {"image": "{class}/**/*"} if self._classes[prefix] else {}
+        arrays = {_stem(path) for path in files.unmatched if path.lower().endswith(".npy")}
+        count = sum(each.size for each in images)
+        if len(arrays) > count and len(arrays.difference(map(_stem, paths_of(images)))) > count:
+            pattern = ("{split}/" if prefix else "") + ("{class}/**/*" if self._classes[prefix] else "**/*")
+            raise DataError(
+                f"{filesystem.join(root, prefix)} has {len(arrays):,} .npy files, and only {count:,} other images. To "
+                f"read the former, bind source.folder.patterns = { {'image': pattern + '.npy'} }\nFor the latter, "
+                f"bind source.folder.patterns = { {'image': pattern} }"
+            )
+        for name in () if prefix else sorted(_SPLIT_LISTS.intersection(files.unmatched)):
+            if split_lists.names_any(filesystem.join(root, name), images):
+                raise DataError(
+                    f"{root}: all images would be in 'train', though {name} lists some. "
+                    f"{advice.Advice(texts, '{split}.txt')}\nIf it is no split, leave out the second line."
+                )
+
     def _warn(self, split: str, fields: Sequence[str], files: FileSet) -> None:
         """Warns of files that suggest other labels, masks or splits than the layout gives."""
         root, prefix = self._root, self._prefixes[split]
@@ -154,11 +177,6 @@ class TreeSource(Source):
         elif tables := [p for p in left_out if p.rpartition("/")[2] in metadata.NAMES and wanted]:
             text = f"The labels come from the folders, and {tables[0]} is not read."
             notices.warn("unread_annotations", root, text, f"To read it, give 'csv:{root}' as data.")
-        if not prefix and (lists := sorted({"val.txt", "valid.txt", "test.txt"}.intersection(files.unmatched))):
-            text = f"All images are in 'train', and {lists[0]} is not read."
-            image = "{class}/**/*" if self._classes[prefix] else files.patterns["image"].text
-            texts = {field: each.text for field, each in files.patterns.items()} | {"image": image}
-            notices.warn("guessed_layout", root, text, f"It may name a split. {advice.Advice(texts, '{split}.txt')}")
         inner = {each.folder.removeprefix(f"{prefix}images/").partition("/")[0] for each in files.files["image"]}
         if wanted == {"label"} and not any(self._classes.values()) and len(inner) > 1:
             self._doubt(f"The images have no label, but lie in folders such as {prefix}images/{max(inner)}.", fields)
@@ -177,3 +195,7 @@ class TreeSource(Source):
         classed = [each._replace(values={"class": name}) for each, name in zip(images, names, strict=True)]
         self._with_images.update(each.values["class"] for each in classed)
         return examples.labels_of(self._root, classed, self.class_names or ())
+
+
+def _stem(path: str) -> str:
+    return path.rpartition("/")[2].partition(".")[0]

@@ -1,5 +1,6 @@
 """The words in the names of folders and files that mark a split, images or annotations."""
 
+import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -32,8 +33,13 @@ def around_split_word(name: str) -> tuple[str, str] | None:
 
 def look_like_splits(names: Collection[str]) -> bool:
     """Whether a few names have a word for training and one for testing, as `seg_train` and `test1` do."""
-    found = set().union(*map(words, names)) if len(names) <= MAX_SIBLINGS else set()
-    return bool(found & _TRAIN_WORDS and found & (SPLIT_NAMES - _TRAIN_WORDS))
+    found = list(map(words, names)) if len(names) <= MAX_SIBLINGS else []
+    for train, test in itertools.permutations(found, 2):
+        if train & _TRAIN_WORDS and test & (SPLIT_NAMES - _TRAIN_WORDS):
+            rest, other_rest = (each - SPLIT_NAMES - _PART_WORDS - {"set", "data"} for each in (train, test))
+            if not rest or not other_rest or rest & other_rest:  # `bullet_train` and `test_tube` are classes
+                return True
+    return False
 
 
 def is_for_images(name: str) -> bool:

@@ -10,32 +10,47 @@ import numpy as np
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError, suggest
+from ginfeed.registry.core.similar_names import SPLIT_NAMES
 from ginfeed.registry.sources import filesystem
 from ginfeed.registry.sources.files import listing
 from ginfeed.registry.sources.files.tables import metadata, parsing, paths, splits
-from ginfeed.registry.sources.files.tables.table import Column, listed
+from ginfeed.registry.sources.files.tables.splits import Part
+from ginfeed.registry.sources.files.tables.table import Column, Table, listed
+from ginfeed.registry.sources.rules import accounting
 
 
 class Layout:
     """The tables of a file, of a pattern with `{split}` or of a folder. The arguments are those of `source.csv`.
 
-    It holds the `tables`, their column of `images`, and the parts of each of the `splits`.
+    It holds the `tables`, their column of `images`, and the parts of each of the `splits`. If each split's table is
+    given `in_memory`, the location is the folder of the images.
     """
 
     def __init__(
-        self, location: str, *, path_column: str | None, split_column: str | None, template: str, encoding: str
+        self,
+        location: str,
+        *,
+        path_column: str | None = None,
+        split_column: str | None = None,
+        template: str = "{path}",
+        encoding: str = "utf-8",
+        in_memory: Mapping[str, Table] | None = None,
     ) -> None:
         self.location, self.template = filesystem.absolute(location), template
-        self.is_folder = filesystem.is_folder(self.location)
+        self.is_folder = not in_memory and filesystem.is_folder(self.location)
+        self._is_in_memory = bool(in_memory)
         self._is_reported = False
         self._found: list[str] = []  # in a folder, the images
-        named: Mapping[str, str] = {}
-        if self.is_folder:
+        named: Mapping[str, object] = {}
+        if in_memory:
+            named, self.tables = in_memory, list(in_memory.values())
+        elif self.is_folder:
             self.tables, self._found = metadata.read(self.location, path_column, encoding)
         else:
-            if "{split}" in self.location and not (named := listing.files_by_split(self.location)):
+            named = files = listing.files_by_split(self.location) if "{split}" in self.location else {}
+            if "{split}" in self.location and not files:
                 raise DataError(f"No file matches '{location}'. Check the path.")
-            self.tables = [parsing.read(file, path_column, encoding) for file in named.values() or [self.location]]
+            self.tables = [parsing.read(file, path_column, encoding) for file in files.values() or [self.location]]
         self.images = self.role("path", path_column)
         paths.check_cells(self.images)
 
@@ -58,8 +73,9 @@ class Layout:
                 self.images = self.role("path", path_column)
         elif not parts:
             parts = [splits.whole(self.tables[0], "train")]
-        if len(parts) == 1 and not named and not self._split_cells and split_column is None:
-            splits.warn_if_several(parts[0], self.images)
+        is_one_split = len({part.split for part in parts}) == 1 and not named and not self._split_cells
+        if is_one_split and split_column is None:
+            _check_one_split(parts, self.images, template)
         self.splits = splits.by_split(parts, named_by_cells=bool(self._split_cells))
 
     @property
@@ -86,7 +102,9 @@ class Layout:
 
     def root(self, split: str) -> str:
         """The folder from which a split's paths start."""
-        return self.location if self.is_folder else os.path.dirname(self.splits[split][0].table.file)
+        if self.is_folder or self._is_in_memory:
+            return self.location
+        return os.path.dirname(self.splits[split][0].table.file)
 
     def rows(self, split: str) -> np.ndarray:
         """A split's rows, numbered as in a `Column`."""
@@ -135,3 +153,27 @@ class Layout:
 
 def _normalized(path: str) -> str:
     return posixpath.normpath(listing.nfc(path))
+
+
+def _check_one_split(parts: Sequence[Part], images: Column, template: str) -> None:
+    """Raises if the rows of one split have the names of several: as their images' folders, or in some column."""
+    file, split = parts[0].table.file, parts[0].split
+    as_one = "If all are one split, bind source.csv.split_column = ''."
+    chunks = (chunk for part in parts for chunk in paths.paths_in(part, images, template))
+    folders = accounting.split_folders_in(itertools.chain.from_iterable(chunks))
+    remedy = f"Add a column 'split', or give the folder that holds the splits' folders as data. {as_one}"
+    accounting.check_one_split(file, split, folders, remedy)
+    for part in parts:
+        for column, heading in enumerate(part.table.headings):
+            remedy = f"If those are splits, bind source.csv.split_column = {heading!r}. {as_one}"
+            accounting.check_one_split(file, split, _split_names_in(part.table, column), remedy)
+
+
+def _split_names_in(table: Table, column: int) -> set[str]:
+    """A column's distinct cells, if all of them are names of splits."""
+    names = set[str]()
+    for cells in table.texts(column):
+        names |= {cell.lower() for cell in set(cells)}
+        if not names <= SPLIT_NAMES:
+            return set()
+    return names

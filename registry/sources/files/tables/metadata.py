@@ -1,4 +1,4 @@
-"""Hugging Face's ImageFolder layout: `metadata.csv` or `metadata.jsonl`, at the top or in split folders."""
+"""Hugging Face's ImageFolder layout: `metadata.csv`, `.jsonl` or `.parquet`, at the top or in split folders."""
 
 import itertools
 import posixpath
@@ -15,7 +15,7 @@ from ginfeed.registry.sources.files.tables.paths import paths_in
 from ginfeed.registry.sources.files.tables.splits import Part
 from ginfeed.registry.sources.files.tables.table import Column, Table, as_text
 
-NAMES = ("metadata.csv", "metadata.jsonl")
+NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _DATA = "data/"  # where a repository on the Hub often has its splits
 _MOST_FOLDERS_PROBED = 16  # more than that are classes, and not splits
 

@@ -3,14 +3,17 @@
 import collections
 import contextlib
 import csv
+import dataclasses
 import io
 import itertools
 import json
+import re
 import threading
 from collections.abc import Iterator
 
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.sources import filesystem
+from ginfeed.registry.sources.files.tables import arrow_tables
 from ginfeed.registry.sources.files.tables.table import (
     CHUNK_CELLS,
     HUGGING_FACE_HEADINGS,
@@ -28,11 +31,15 @@ MAX_KEYS = 4096  # in all the rows of a JSON Lines file together
 
 _DELIMITERS = ",;\t|"
 _MAX_ROWS_ABOVE_HEADER = 20
+_LIST_LINE = re.compile(rf"(?P<path>[^,;|]+\.(?:{'|'.join(filesystem.IMAGE_EXTENSIONS)}))\s+(?P<label>[^\s,;|]+)", re.I)
+_MAX_LIST_LINE = 4096  # characters
 _FIELD_SIZE_LOCK = threading.Lock()
 
 
 def read(file: str, path_column: str | None, encoding: str, folder: str | None = None) -> Table:
     """The table in a file. `path_column` is the heading by which a CSV file's header is found, if not a usual one."""
+    if file.lower().endswith(".parquet"):
+        return dataclasses.replace(arrow_tables.read_parquet(file), folder=folder)
     with filesystem.open_file(file) as opened:
         try:
             content = opened.read().decode(encoding).encode()  # `StringIO` would take four bytes a character
@@ -42,6 +49,8 @@ def read(file: str, path_column: str | None, encoding: str, folder: str | None =
             ) from None
     if file.lower().endswith((*_JSON_LINES, ".json")):
         table = _parse_json_lines(file, content)
+    elif path_column is None and _is_list(content):
+        table = _parse_list(file, content)
     else:
         with _long_cells():
             table = _parse_csv(file, content, path_column)
@@ -66,6 +75,28 @@ def _long_cells() -> Iterator[None]:
             yield
         finally:
             csv.field_size_limit(before)
+
+
+def _is_list(content: bytes) -> bool:
+    """Whether the text starts as Caffe's lists do, with an image's path and a label, and with no header."""
+    return bool(_LIST_LINE.fullmatch(next(filter(None, map(str.strip, _lines(content))), "")[:_MAX_LIST_LINE]))
+
+
+def _parse_list(file: str, content: bytes) -> Table:
+    table = Table(file, ["path", "label"])
+    lines = ((number, text) for number, text in enumerate(map(str.strip, _lines(content)), 1) if text)
+    while chunk := dict(itertools.islice(lines, CHUNK_CELLS)):
+        paths, labels = [], []
+        for number, text in chunk.items():
+            match = _LIST_LINE.fullmatch(text) if len(text) <= _MAX_LIST_LINE else None
+            if not match:
+                raise DataError(
+                    f"{file}, line {number}: {text!r:.80} is not a path and a label, as 'a.jpg 0' is. Fix it."
+                )
+            paths.append(match["path"])
+            labels.append(match["label"])
+        table.append(list(chunk), [paths, labels])
+    return table
 
 
 def _parse_csv(file: str, content: bytes, path_column: str | None) -> Table:

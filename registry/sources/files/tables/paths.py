@@ -129,7 +129,7 @@ def check_duplicates_agree(parts: Sequence[Part], files: Files, labels: np.ndarr
         first, second = files.order[place : place + 2]
         if (path := files.path(first)) == files.path(second):
             (table, row), (other_table, other_row) = _locate(parts, second), _locate(parts, first)
-            other = f"line {table.line(other_row)}" if other_table is table else other_table.where(other_row)
+            other = f"{table.unit} {table.line(other_row)}" if other_table is table else other_table.where(other_row)
             raise DataError(
                 f"{table.where(row)} gives {path} another label than {other} does. Drop one row, or put both labels "
                 "in one cell and bind source.csv.label_separator."

@@ -10,7 +10,8 @@ import numpy as np
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.similar_names import SPLIT_NAMES, VALIDATION_NAMES, is_same_split
-from ginfeed.registry.sources.files.tables.table import MISSING_VALUE, Column, Table, numbered
+from ginfeed.registry.sources.files.tables.table import MISSING_VALUE, Table, numbered
+from ginfeed.registry.sources.rules import accounting
 
 _MOST_NAMES_COMPARED = 50
 
@@ -55,28 +56,9 @@ def by_split(parts: Sequence[Part], *, named_by_cells: bool) -> dict[str, list[P
         text = f"The rows of {aliases} are read as the one split '{aliases[0]}'."
         notices.warn("merged_splits", parts[0].table.file, text, "Spell them alike or, if they are two, rename one.")
     if named_by_cells:
+        accounting.check_split_names(parts[0].table.file, sorted(splits)[:_MOST_NAMES_COMPARED])
         _warn_of_near_names(splits)
     return dict(sorted(splits.items()))
-
-
-def warn_if_several(part: Part, images: Column) -> None:
-    """Warns if a table that is one split has the names of several: in some column, or as its images' folders."""
-    table = part.table
-    for column, heading in enumerate(table.headings):
-        is_path, names = column == images.indices[table], set()
-        for cells in table.texts(column):
-            names |= {cell.lower().removeprefix("./").partition("/")[0] for cell in set(cells)}
-            if not names <= SPLIT_NAMES:
-                break
-        else:
-            if len(names) > 1:
-                remedy = "add a column 'split'" if is_path else f"bind source.csv.split_column = {heading!r}"
-                notices.warn(
-                    "unread_splits",
-                    table.file,
-                    f"All its rows are the split '{part.split}', though {heading!r} has {sorted(names)}.",
-                    f"If those are splits, {remedy}. If not, bind source.csv.split_column = ''.",
-                )
 
 
 def _warn_of_near_names(splits: Mapping[str, Sequence[Part]]) -> None:

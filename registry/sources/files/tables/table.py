@@ -69,6 +69,7 @@ class Table:
     is_json: bool = False
     # For a metadata file: its folder's path from the data set's, with a final slash, or '' if they are the same.
     folder: str | None = None
+    unit: str = "line"  # what `where` counts
     _lines: list[np.ndarray] = dataclasses.field(default_factory=list)
     _chunks: list[list[_Chunk]] = dataclasses.field(default_factory=list)
 
@@ -81,7 +82,7 @@ class Table:
         self._chunks.append([_Chunk.of(cells, self.is_json) for cells in columns])
 
     def where(self, row: int) -> str:
-        return f"{self.file}, line {self.line(row)}"
+        return f"{self.file}, {self.unit} {self.line(row)}"
 
     def line(self, row: int) -> int:
         return int(np.concatenate(self._lines)[row])

@@ -263,8 +263,10 @@ def test_the_advice_for_one_split_leaves_the_others_alone(tmp_path, caplog):
     source = coco(str(tmp_path), images=ast.literal_eval(re.search(r"images = ({.*?})", str(error.value))[1]))
     images = [fetch(source.open(split, FIELDS), 0)["image"] for split in ("train", "val")]
     assert images == [b"train/a.png", b"test/a.png"] and not caplog.records
-    coco(str(tmp_path), images="../test").open("train", FIELDS)
-    assert [record.notice.kind for record in caplog.records] == ["images_of_another_split"]
+    with pytest.raises(ginfeed.DataError, match="has files of the same names") as error:
+        coco(str(tmp_path), images="../test").open("train", FIELDS)
+    source = coco(str(tmp_path), images=ast.literal_eval(re.search(r"images = ('.*?')", str(error.value))[1]))
+    assert fetch(source.open("train", FIELDS), 0)["image"] == b"train/a.png"
 
 
 def test_a_size_of_zero_is_unknown(tmp_path):

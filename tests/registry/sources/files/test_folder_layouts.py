@@ -133,13 +133,10 @@ def test_classes_that_look_like_fields_are_read_once_bound(tmp_path):
 @pytest.mark.parametrize(
     ("paths", "kinds"),
     [
-        (["{train,trian}/cat/a.jpg"], ["similar_splits"]),
         (["{val,validation}/cat/a.jpg"], ["similar_splits"]),
-        (["train/sea lion/a.jpg", "val/Sea_Lion/a.jpg"], ["similar_classes"]),
         (["train/a.jpg", "train_labels.csv"], ["unread_annotations"]),
         (["train/a.jpg", "annotations/boxes.json"], ["unread_annotations"]),
         (["train/{0,1}/a.jpg", "train/metadata.jsonl"], ["unread_annotations"]),
-        (["{cat,dog}/a.jpg", "{train,val}.txt"], ["guessed_layout"]),
     ],
 )
 def test_doubtful_names_and_unread_annotations_warn(tmp_path, caplog, paths, kinds):
@@ -229,8 +226,3 @@ def test_metadata_replaces_named_classes_only_as_a_label_and_says_so(tmp_path, c
     text = "file_name,{}\ncat/a.png,{}\ndog/a.png,{}".format(heading, *labels.split())
     assert recognized_as(write(tree(tmp_path, "{cat,dog}/a.png"), {"metadata.csv": text.encode()})) == [source]
     assert ("not from the names of folders" in caplog.text) == warns
-
-
-def test_a_split_that_is_nearly_called_train_gets_a_warning(tmp_path, caplog):
-    ginfeed.load(data=tree(tmp_path, "{Train,Test}/cat/a.png"), batch_size=1).describe("Train", 0)
-    assert "Pass training=True" in caplog.text

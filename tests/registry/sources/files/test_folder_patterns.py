@@ -78,15 +78,17 @@ def test_each_field_holds_its_own_file(tmp_path):
         assert {field: row[field].decode() for field in patterns} == {f: p.format(n=name) for f, p in patterns.items()}
 
 
-def test_box_files_follow_their_images_and_a_missing_one_is_no_objects(tmp_path, caplog):
+def test_box_files_follow_their_images_and_a_missing_xml_file_is_refused(tmp_path):
     write(tree(tmp_path, "{a,b,c,d}.jpg"), {f"{name}.xml": XML.format(f"class {name}").encode() for name in "abc"})
-    source = folder(str(tmp_path), patterns={"image": "{name}.jpg", "boxes": "{name}.xml"})
+    patterns = {"image": "{name}.jpg", "boxes": "{name}.xml"}
+    with pytest.raises(ginfeed.DataError, match=r"d\.jpg has no boxes.*with no <object>"):
+        folder(str(tmp_path), patterns=patterns).open("train", BOXES)
+    source = folder(str(write(tmp_path, {"d.xml": b"<annotation/>"})), patterns=patterns)
     split = source.open("train", BOXES)
     found = {
         row["image"]: [source.class_names[n] for n in row["boxes_label"]] for row in map(fetch, [split] * 4, range(4))
     }
     assert found == {b"a.jpg": ["class a"], b"b.jpg": ["class b"], b"c.jpg": ["class c"], b"d.jpg": []}
-    assert "d.jpg has no boxes" in caplog.text
 
 
 def test_yolo_text_takes_its_names_from_classes_txt(tmp_path, caplog):

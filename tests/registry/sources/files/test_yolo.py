@@ -126,12 +126,12 @@ def test_the_advice_for_labels_that_pair_with_no_image_works(tmp_path):
     assert_read(tmp_path)
 
 
-def test_files_without_a_partner_are_reported_and_both_kinds_at_once_warned_of(tmp_path, caplog):
+def test_files_without_a_partner_are_reported_and_both_kinds_at_once_refused(tmp_path, caplog):
     caplog.set_level(logging.INFO, "ginfeed")
     examples(write_yolo(tmp_path, more={"images/val/b.png": b"", "labels/val/classes.txt": b"cat"}), "val")
     assert "1 of the 2 images" in caplog.text and "WARNING" not in caplog.text
-    examples(write(tmp_path, {"labels/val/B.txt": b""}), "val")
-    assert re.search(r"WARNING.*labels/val/B\.txt", caplog.text)
+    with pytest.raises(ginfeed.DataError, match=r"b\.png has no annotations.*labels/val/B\.txt"):
+        examples(write(tmp_path, {"labels/val/B.txt": b""}), "val")
 
 
 def test_keypoints_are_read_by_kpt_shape(tmp_path, caplog):

@@ -44,9 +44,7 @@ def test_a_listed_count_is_compared(tmp_path, caplog):
     ("names", "location", "warning"),
     [
         (["train-224.tfrecord", "train-512.tfrecord"], "", "train-224.tfrecord, train-512.tfrecord are merged"),
-        (["train-0.tar", "train-2.tar"], "train-*", "jump from 0 to 2"),
         (["train/a-0-of-1.tar", "train/b-0-of-1.tar"], "", "2 whole sets"),
-        (["train-0.tar", "val-0.tar"], "*.tar", "named train and val"),
     ],
 )
 def test_a_doubtful_merge_gets_a_warning(tmp_path, caplog, names, location, warning):

@@ -81,9 +81,9 @@ def test_splits_are_found_from_the_usual_names_among_other_files(tmp_path, names
 
 
 def test_shards_are_read_in_the_order_of_their_numbers(tmp_path):
-    for number in (10, 9, 1):
+    for number in (10, 9, 8):
         write(tmp_path / f"train-{number}.tfrecord", labelled(number))
-    assert labels_of(tmp_path) == [1, 9, 10]
+    assert labels_of(tmp_path) == [8, 9, 10]
 
 
 @pytest.mark.parametrize(

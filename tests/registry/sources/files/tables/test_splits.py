@@ -3,6 +3,8 @@
 import pytest
 from table_support import advice
 
+import ginfeed
+
 
 def with_splits(table, names):
     return table("path,label,split\n" + "".join(f"a,cat,{name}\n" for name in names))
@@ -10,16 +12,18 @@ def with_splits(table, names):
 
 def test_val_is_validation_and_keeps_its_name_when_alone(table, told):
     assert with_splits(table, ["train", "val"]).splits == ["train", "val"] and not told("merged_splits")
-    source = with_splits(table, ["train", "trian", "val", "Validation"])
-    assert source.splits == ["train", "trian", "validation"] and len(source.open("validation", ())) == 2
-    assert (
-        told("merged_splits") and "line 3: The split is 'trian', which is nearly 'train'" in told("similar_splits")[0]
-    )
+    source = with_splits(table, ["train", "val", "Validation"])
+    assert source.splits == ["train", "validation"] and len(source.open("validation", ())) == 2
+    assert told("merged_splits")
 
 
-@pytest.mark.parametrize(
-    "name", ["tset", "tain", "training", "vaildation", "train.", "nan", "hold out", "\uff54\uff52\uff41\uff49\uff4e"]
-)
+@pytest.mark.parametrize("name", ["trian", "tain", "training", "train.", "hold out", "\uff54\uff52\uff41\uff49\uff4e"])
+def test_a_second_spelling_of_a_split_is_refused(table, name):
+    with pytest.raises(ginfeed.DataError, match="spell them alike"):
+        with_splits(table, ["train", "holdout", name])
+
+
+@pytest.mark.parametrize("name", ["tset", "vaildation", "nan"])
 def test_a_misspelt_split_gets_a_warning(table, told, name):
     with_splits(table, ["train", "holdout", "holdout", name])
     assert [f"The split is {name!r}" in text for text in told("similar_splits")] == [True]
@@ -30,7 +34,8 @@ def test_splits_that_are_meant_get_no_warning(table, told):
     assert not told("similar_splits")
 
 
-def test_splits_under_another_heading_get_a_warning_whose_advice_works(table, told):
+def test_splits_under_another_heading_are_refused_with_advice_that_works(table):
     text = "path,label,Usage\na,cat,Training\nb,cat,Test\n"
-    assert table(text).splits == ["train"]
-    assert table(text, **advice(told("unread_splits")[0])).splits == ["test", "training"]
+    with pytest.raises(ginfeed.DataError) as error:
+        table(text)
+    assert table(text, **advice(error.value)).splits == ["test", "training"]
