@@ -8,6 +8,7 @@
     shapes.py       `shapes:`, synthetic data
     filesystem.py   paths and file access, shared by `files/` and `records/`, which never import each other;
                     object_stores.py reads gs:// and s3:// for it
+    parquet_files.py    reads Parquet for both, up to a limit
     index_cache.py  keeps what is slow to parse or index, between runs
 
 Each implements `Source` and `Split` of `registry/steps/source.py`. Start at `shapes.py`, the smallest. The registry

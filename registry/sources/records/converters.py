@@ -1,7 +1,5 @@
 """Converts Parquet and ArrayRecord shards to plain TFRecords, which can be read in any order and in graph."""
 
-import collections
-import contextlib
 import functools
 import itertools
 import shutil
@@ -11,18 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tensorflow as tf
 
-from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import filesystem, index_cache
+from ginfeed.registry.sources import filesystem, parquet_files
 
 if TYPE_CHECKING:
     from pyarrow import Array, RecordBatch
-    from pyarrow.parquet import ParquetFile
 
 LENGTHS = ":lengths"  # ends the key that has the length of each inner list, where a list of lists was flattened
 
-_ROWS_AT_ONCE, _BYTES_AT_ONCE = 32, 128 << 20
-_BUFFER_BYTES = 2**20
+_ROWS_AT_ONCE = 32
 
 
 class Converter(NamedTuple):
@@ -45,15 +40,18 @@ def _write_array_record(shard: str, destination: str) -> None:
 
 def _write_tfds_parquet(shard: str, destination: str) -> None:
     """TFDS keeps each serialised example in the one column `data`."""
-    _write_records((data for batch in _batches(shard) for data in batch["data"].to_pylist()), destination)
+    _write_records(
+        (data for batch in parquet_files.batches(shard, _ROWS_AT_ONCE) for data in batch["data"].to_pylist()),
+        destination,
+    )
 
 
 def _write_parquet_columns(shard: str, destination: str, *, nested: bool = False) -> None:
     """Each column becomes a key, and each member of a struct `column/member`. A null leaves its key out."""
 
     def records() -> Iterator[bytes]:
-        for batch in _batches(shard):
-            with _as_damage(shard):
+        for batch in parquet_files.batches(shard, _ROWS_AT_ONCE):
+            with parquet_files.as_damage(shard):
                 cells = {key: _cells(array, nested) for key, array in leaves(batch, nested=nested).items()}
             for row in range(len(batch)):
                 example = tf.train.Example()
@@ -69,17 +67,6 @@ TFDS_PARQUET = Converter("from_tfds_parquet", _write_tfds_parquet)
 PARQUET_COLUMNS = Converter("from_parquet_columns", _write_parquet_columns)
 # Only for boxes, since the fingerprint covers the converted records, and released ones lack nested lists.
 NESTED_PARQUET = Converter("from_nested_parquet", functools.partial(_write_parquet_columns, nested=True), "nested")
-
-
-@contextlib.contextmanager
-def parquet_file(shard: str) -> Iterator["ParquetFile"]:
-    """Opens a Parquet file. pyarrow's errors inside the context become a `DataError`."""
-    import pyarrow.parquet
-
-    with filesystem.open_file(shard) as file, _as_damage(shard):
-        yield pyarrow.parquet.ParquetFile(
-            file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
-        )
 
 
 def leaves(batch: "RecordBatch", *, nested: bool) -> dict[str, "Array"]:
@@ -112,50 +99,6 @@ def _cells(array: "Array", nested: bool) -> list[object]:
     if pyarrow.types.is_temporal(inner) or pyarrow.types.is_nested(inner):
         return [[] if cell.is_valid and isinstance(cell, Sized) and not len(cell) else None for cell in array]
     return array.to_pylist()
-
-
-@contextlib.contextmanager
-def _as_damage(shard: str) -> Iterator[None]:
-    import pyarrow
-
-    try:
-        yield
-    except (pyarrow.ArrowException, OSError, ValueError, RecursionError, tf.errors.OpError) as error:
-        faults.raise_if_machine_fault(error)
-        raise DataError(f"{shard} is damaged, or is no Parquet file: {error}. Copy or write it again.") from None
-
-
-def _batches(shard: str) -> Iterator["RecordBatch"]:
-    """A file's rows. A small file can stand for any number of bytes, so they are counted."""
-    with parquet_file(shard) as file:
-        limit, sizes, count = index_cache.unpacked_limit(shard), collections.Counter[str](), 0
-
-        def refuse_too_many(column_sizes: collections.Counter[str]) -> None:
-            if column_sizes.total() > limit:
-                column = column_sizes.most_common(1)[0][0]
-                remedy = "Write the file without it or, if it is meant, with use_dictionary=False, compression=None."
-                raise index_cache.too_large(shard, f"Most are in the column '{column}'. {remedy}")
-
-        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-        chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
-        stated = collections.Counter[str]()
-        for chunk in chunks:
-            stated[chunk.path_in_schema] += max(chunk.total_uncompressed_size, chunk.num_values)
-        refuse_too_many(stated)
-        # Each row may hold the largest value of a dictionary.
-        largest = max((chunk.total_uncompressed_size for chunk in chunks if chunk.has_dictionary_page), default=1)
-        for batch in file.iter_batches(min(max(_BYTES_AT_ONCE // largest, 1), _ROWS_AT_ONCE), use_threads=False):
-            sizes.update({name: _expanded_size(x) for name, x in zip(batch.schema.names, batch.columns, strict=True)})
-            refuse_too_many(sizes)
-            count += len(batch)
-            yield batch
-        if count != file.metadata.num_rows:
-            raise ValueError(f"it gives {count} of its {file.metadata.num_rows} rows")
-
-
-def _expanded_size(column: "Array") -> int:
-    """Bytes, with the value of a dictionary counted in each row that has it."""
-    return (column.dictionary_decode() if hasattr(column, "dictionary_decode") else column).nbytes
 
 
 def _array_records(path: str, shard: str) -> Iterator[bytes]:

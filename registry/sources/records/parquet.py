@@ -8,7 +8,7 @@ import tensorflow as tf
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.parameters import Count
-from ginfeed.registry.sources import box_formats, file_fields, filesystem, index_cache
+from ginfeed.registry.sources import box_formats, file_fields, filesystem, index_cache, parquet_files
 from ginfeed.registry.sources.box_formats import BoxFormat
 from ginfeed.registry.sources.records import converters, record_boxes, shard_files
 from ginfeed.registry.sources.records.record_fields import DEFAULT_MASK_KEYS, Features, ParseOptions
@@ -46,7 +46,7 @@ class ParquetSource(RecordSource):
         depth = depths.get(key, depths.get(f"{key}/xmin"))
         if depth is None or (depth == 1 and key in depths and (key == "boxes" or "boxes" in self._options.features)):
             return
-        with converters.parquet_file(shard) as file:
+        with parquet_files.opened(shard) as file:
             batches = file.iter_batches(_ROWS_SAMPLED, columns=[key.partition("/")[0]], use_threads=False)
             columns = next((converters.leaves(batch, nested=True) for batch in batches), {})
             boxes = record_boxes.sample(filter(None, columns[key].to_pylist()) if key in columns else [])
@@ -151,7 +151,7 @@ def _leaf_depths(shard: str) -> dict[str, int]:
     def build() -> bytes:
         import pyarrow
 
-        with converters.parquet_file(shard) as file:
+        with parquet_files.opened(shard) as file:
             empty = pyarrow.RecordBatch.from_pylist([], file.schema_arrow)
             flat, nested = (converters.leaves(empty, nested=each) for each in (False, True))
         return json.dumps({key: depth(array.type) + (key not in flat) for key, array in nested.items()}).encode()
@@ -161,7 +161,7 @@ def _leaf_depths(shard: str) -> dict[str, int]:
 
 def _columns(shard: str) -> _Columns:
     def build() -> bytes:
-        with converters.parquet_file(shard) as file:
+        with parquet_files.opened(shard) as file:
             schema = file.schema_arrow
             metadata = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
             return json.dumps({name: _lookup(metadata, "info", "features", name) for name in schema.names}).encode()

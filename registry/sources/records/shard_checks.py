@@ -24,8 +24,6 @@ def check_splits(splits: Mapping[str, Sequence[str]], shard_format: ShardFormat,
         if len(shards) > 1:
             names = (" to " if len(shards) > 2 else " and ").join(map(os.path.basename, (shards[0], shards[-1])))
             notices.understood(folder_of(shards), f"The split '{split}' joins {len(shards):,} shards, {names}.")
-        if not is_subset:
-            _check_one_split(split, shards, shard_format)
         if not is_counted:
             _check_gaps(split, shards)
 
@@ -137,7 +135,8 @@ def _check_gaps(split: str, shards: Sequence[str]) -> None:
             )
 
 
-def _check_one_split(split: str, shards: Sequence[str], shard_format: ShardFormat) -> None:
+def check_one_split(split: str, shards: Sequence[str], shard_format: ShardFormat) -> None:
+    """Raises if the shards, or their folders, are named for several splits."""
     matches = (SPLIT_NAME.fullmatch(shard_format.stem(os.path.basename(shard)) or "") for shard in shards)
     by_name = {usual_split_name(re.split(r"[-_\d]", match[1])[0]) for match in matches if match}
     folder = folder_of(shards)

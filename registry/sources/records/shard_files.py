@@ -49,6 +49,9 @@ def find_splits(location: str, shard_format: ShardFormat) -> dict[str, list[str]
             f"There are no {shard_format.name} shards at '{location}'. Give a folder of shards, one file, or a pattern "
             "such as '/data/{split}-*'."
         )
+    if "," not in location and "::" not in location:  # a list joins splits on purpose
+        for split, shards in splits.items():
+            shard_checks.check_one_split(split, shards, shard_format)
     shard_checks.check_splits(splits, shard_format, is_subset=is_subset)
     if "{split}" not in location:
         shard_checks.warn_of_split_series(splits)

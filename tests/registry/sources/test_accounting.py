@@ -71,7 +71,7 @@ def shards(location):
 
 @pytest.mark.parametrize(
     ("names", "pattern"),
-    [(["d/train/0.parquet", "d/test/0.parquet"], "d/{}/*.parquet"), (["train-0.tar", "test-0.tar"], "{}-*.tar")],
+    [(["d/train/0.parquet", "d/test/0.parquet"], "d/{}/*.parquet"), (["train-0.tar", "test-0.tar"], "{}-[0-9].tar")],
 )
 def test_a_pattern_over_the_shards_of_two_splits_must_say_so(tmp_path, names, pattern):
     pattern = f"{write(tmp_path, names)}/{pattern}"

@@ -23,6 +23,7 @@ from ginfeed.registry.sources.files.tables import metadata
 from ginfeed.registry.steps.source import Source
 
 _ANNOTATIONS = {"label", "mask", "boxes"}
+_FEW_ARRAYS = 2  # such as a mean and a standard deviation
 _SPLIT_LISTS = {"val.txt", "valid.txt", "validation.txt", "test.txt"}
 
 
@@ -144,9 +145,10 @@ class TreeSource(Source):
         root, images = self._root, files.files["image"]
         texts = {field: each.text for field, each in files.patterns.items()}
         texts |= {"image": "{class}/**/*"} if self._classes[prefix] else {}
-        arrays = {_stem(path) for path in files.unmatched if path.lower().endswith(".npy")}
+        arrays = [path for path in files.unmatched if path.lower().endswith(".npy")]
         count = sum(each.size for each in images)
-        if len(arrays) > count and len(arrays.difference(map(_stem, paths_of(images)))) > count:
+        stems = set(map(_stem, paths_of(images))) if len(arrays) > count else None  # such arrays are their features
+        if stems is not None and sum(_stem(path) not in stems for path in arrays) > max(count, _FEW_ARRAYS):
             pattern = ("{split}/" if prefix else "") + ("{class}/**/*" if self._classes[prefix] else "**/*")
             raise DataError(
                 f"{filesystem.join(root, prefix)} has {len(arrays):,} .npy files, and only {count:,} other images. To "

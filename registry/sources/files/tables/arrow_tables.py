@@ -1,29 +1,22 @@
 """Makes a `Table` of typed columns: those of a Parquet file, of a pandas or Arrow table, or of a dict."""
 
+import collections
 import os
 from collections.abc import Mapping
 
 import numpy as np
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import filesystem
+from ginfeed.registry.sources import parquet_files
 from ginfeed.registry.sources.files.tables.table import CHUNK_CELLS, Cell, Table
-
-MAX_PARQUET_BYTES = 2**30  # unpacked
 
 
 def read_parquet(file: str) -> Table:
-    import pyarrow.parquet
-
-    with filesystem.open_file(file) as opened:
-        try:
-            parquet = pyarrow.parquet.ParquetFile(opened)
-            groups = map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups))
-            if sum(group.total_byte_size for group in groups) > MAX_PARQUET_BYTES:
-                raise DataError(f"{file} unpacks to more than {MAX_PARQUET_BYTES:,} bytes. Keep only paths and labels.")
-            columns = parquet.read(use_threads=False).to_pydict()
-        except (pyarrow.ArrowException, OSError, ValueError) as error:
-            raise DataError(f"{file} is damaged, or is no Parquet file: {error}. Write it again.") from None
+    columns = collections.defaultdict[str, list[object]](list)
+    for batch in parquet_files.batches(file, CHUNK_CELLS):
+        with parquet_files.as_damage(file):
+            for heading, cells in batch.to_pydict().items():
+                columns[heading] += cells
     return as_table(file, columns)
 
 

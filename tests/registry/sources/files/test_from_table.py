@@ -81,3 +81,11 @@ def test_roboflow_s_table_has_a_column_for_each_class(tmp_path):
     root = tree(tmp_path, {"train/_classes.csv": "filename, cat, dog\na.jpg, 1, 1\n", "train/a.jpg": None})
     source = csv(f"{root}/{{split}}/_classes.csv")
     assert source.class_names == ["cat", "dog"] and values(source, "label") == {"train/a.jpg": [1, 1]}
+
+
+def test_a_small_metadata_parquet_that_stands_for_gigabytes_is_refused(tmp_path):
+    notes = pyarrow.DictionaryArray.from_arrays([0] * 80, ["x" * 40_000_000])
+    table = pyarrow.table({"file_name": ["a.png"] * 80, "notes": notes})
+    pyarrow.parquet.write_table(table, tmp_path / "metadata.parquet", compression="zstd", store_schema=False)
+    with pytest.raises(ginfeed.DataError, match="column 'notes'"):
+        csv(str(tmp_path))
