@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ginfeed.registry.geometry.transforms import Affine, Crop, Flip, Pad, QuarterTurn, Resize
     from ginfeed.registry.sources.arrays import from_arrays
     from ginfeed.registry.sources.datasets import from_dataset
-    from ginfeed.registry.sources.files.from_table import from_table
+    from ginfeed.registry.sources.files import from_table
     from ginfeed.registry.steps.context import Context
     from ginfeed.registry.steps.source import Source, Split
     from ginfeed.registry.steps.step import Step
@@ -36,7 +36,7 @@ _LAZY = {
     "registry.steps.source": ("Source", "Split"),
     "registry.sources.arrays": ("from_arrays",),
     "registry.sources.datasets": ("from_dataset",),
-    "registry.sources.files.from_table": ("from_table",),
+    "registry.sources.files": ("from_table",),
     "registry.steps.step": ("Step",),
     "restoring": ("restore_boxes", "restore_size"),
 }

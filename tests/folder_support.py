@@ -3,10 +3,12 @@
 import ast
 import re
 
-from file_support import write
+import numpy as np
+from file_support import encoded, photo, write
 
-from ginfeed.registry.sources.files.folder import folder
+from ginfeed.registry.sources.files import folder
 
+MASK_MARKS = r"(?i)mask|label|ann|gt|manual|segmentation|twin"
 XML = (
     "<annotation><size><width>8</width><height>8</height></size><object><name>{}</name><difficult>1</difficult>"
     "<bndbox><xmin>2</xmin><ymin>3</ymin><xmax>6</xmax><ymax>7</ymax></bndbox></object></annotation>"
@@ -18,6 +20,17 @@ def tree(root, *paths):
     contents = {".txt": "0 0.5 0.5 0.5 0.5\n", ".xml": XML.format("cat")}
     names = [name for path in paths for name in _expanded(path)]
     return write(root, {name: contents.get(name[-4:], name).encode() for name in names})
+
+
+def pictures(root, *paths):
+    """As `tree`, with photos that can be decoded. Files are masks if their names have `MASK_MARKS`."""
+    mask, files = np.pad(np.ones([8, 8], np.uint8), [(8, 8), (12, 12)]), {}
+    for seed, name in enumerate(name for path in paths for name in _expanded(path)):
+        is_mask = re.search(MASK_MARKS, name) and not name.endswith(".jpg")
+        form = {"jpg": "JPEG", "tif": "TIFF"}.get(name[-3:], name[-3:].upper())
+        if form in ("JPEG", "TIFF", "PNG", "GIF"):
+            files[name] = encoded(mask if is_mask else photo(seed=seed), form)
+    return write(tree(root, *paths), files)
 
 
 def _expanded(path):
@@ -39,6 +52,12 @@ def examples(root, fields=("image", "label", "mask"), **parameters):
 
 
 def advised(message):
-    """The first patterns that a message suggests, with their list file, as parameters of `folder`."""
-    lines = re.search(r"source\.folder\.patterns = (.*)(?:\n  source\.folder\.list_file = (.*))?", str(message))
-    return {"patterns": ast.literal_eval(lines[1]), "list_file": ast.literal_eval(lines[2] or "None")}
+    """The first patterns that a message suggests, with the lines that follow, as parameters of `folder`."""
+    return all_advised(message)[0]
+
+
+def all_advised(message):
+    blocks = re.findall(r"source\.folder\.patterns = .*(?:\n  source\.folder\..*)*", str(message))
+    return [
+        {name: ast.literal_eval(text) for name, text in re.findall(r"folder\.(\w+) = (.*)", each)} for each in blocks
+    ]

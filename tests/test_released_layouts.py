@@ -23,6 +23,16 @@ REFUSED = {
     "test_box_files_follow_their_images_and_a_missing_one_is_no_objects": "an image with no XML had no objects",
     "test_files_without_a_partner_are_reported_and_both_kinds_at_once_warned_of": "b.png lost the boxes of B.txt",
     "test_shards_are_read_in_the_order_of_their_numbers": "shards 2 to 8 were missing",
+    "test_a_point_that_may_group_thousands_gets_a_warning": "1250 was 1.25",
+    "test_classes_with_doubtful_names_are_read_with_a_warning": "the parts of one set were classes",
+    "test_a_mask_that_the_patterns_take_for_an_image_gets_a_warning": "a mask was an example",
+    "test_file_that_is_left_out_is_reported": "b.JPG was left out",
+    "test_a_copy_whose_path_leads_to_the_original_is_warned_of": "a copy read the original's files",
+    "test_an_empty_shard_gets_a_warning": "a shard was empty",
+    "test_any_order_gives_the_records_that_tensorflow_reads": "likewise",
+    "test_any_order_gives_the_members_that_tarfile_reads": "likewise",
+    "test_a_shard_that_adds_nothing_is_named": "a shard in zstd was left out",
+    "test_an_image_that_a_dot_hides_gets_a_warning": "an image in a tar was left out",
 }
 
 

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from ginfeed.options import ClassWeight
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import HAS_LABEL, Example
+from ginfeed.registry.core.fields import HAS_LABEL
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.runtime.request import Request
 from ginfeed.runtime.split_loader import SplitLoader
 

@@ -5,7 +5,8 @@ import tensorflow as tf
 from ginfeed.compiler.implicit_steps import implicit_step
 from ginfeed.registry.codecs import exif, instance_masks
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import CORNERS, CROWDS, INSTANCE_MASKS, Example
+from ginfeed.registry.core.fields import CORNERS, CROWDS, INSTANCE_MASKS
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.transforms import xy
 from ginfeed.registry.kernels import mask_bits

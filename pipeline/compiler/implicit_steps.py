@@ -9,7 +9,8 @@ import tensorflow as tf
 from ginfeed.registry.codecs import exif, mask_files
 from ginfeed.registry.core.catalog import Entry
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import DENSE, HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, Example, Kind
+from ginfeed.registry.core.fields import DENSE, HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, Kind
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.kernels.resample import ImageSize, image_size

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ginfeed.compiler import implicit_steps, row_metadata
 from ginfeed.compiler.step_runner import StepRunner, label_steps, stack
 from ginfeed.config.settings import Config
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import at_once
 from ginfeed.registry.steps.context import RowMetadata, TraceState
 from ginfeed.registry.steps.step import Step

@@ -16,7 +16,8 @@ from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.selection import Selection
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, UnfixedSizeError
-from ginfeed.registry.core.fields import HAS_LABEL, Example
+from ginfeed.registry.core.fields import HAS_LABEL
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import LazyImage, at_once
 from ginfeed.registry.geometry.sampling import Sampler
 from ginfeed.registry.steps import draw_table, warping

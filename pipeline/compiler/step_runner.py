@@ -9,7 +9,8 @@ from ginfeed.compiler import box_steps, implicit_steps
 from ginfeed.config.settings import Config
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError, UnfitDataError, UnfixedSizeError
-from ginfeed.registry.core.fields import CROWDS, HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, SPATIAL, Example
+from ginfeed.registry.core.fields import CROWDS, HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, SPATIAL
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import Apply, LazyImage
 from ginfeed.registry.kernels import native
 from ginfeed.registry.steps.context import Context, RowMetadata, TraceState

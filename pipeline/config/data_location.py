@@ -9,7 +9,7 @@ from ginfeed.config.gin_files import Reference
 from ginfeed.config.resolver import Resolver
 from ginfeed.registry.core import catalog
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
-from ginfeed.registry.sources import filesystem
+from ginfeed.registry.sources import storage
 from ginfeed.registry.steps.source import Source
 from ginfeed.registry.steps.step import Step
 
@@ -76,12 +76,12 @@ def locate(data: str, where: str, *, is_folder_bound: bool = False) -> tuple[str
     if prefixed and prefixed[1] in sources:
         return prefixed[1], os.path.expanduser(prefixed[2])
     path = os.path.expanduser(data)
-    if prefixed and not filesystem.exists(path):
+    if prefixed and not storage.exists(path):
         raise ConfigError(f"{where}: there is no source '{prefixed[1]}:'. {suggest(prefixed[1], sources, 'sources')}")
     kinds = recognized_as(path, is_folder_bound=is_folder_bound)
     if len(kinds) == 1:
         return kinds[0], path
-    if path and filesystem.exists(path):
+    if path and storage.exists(path):
         prefixes = ", ".join(f"{name}:" for name in sorted(kinds or sources))
         raise DataError(f"{where}: cannot tell what kind of data '{data}' holds. Put one of {prefixes} before it.")
     hint = f"Did you mean '{data}:'?" if data in sources else "For a TFDS data set, write tfds:NAME."
@@ -95,6 +95,6 @@ def recognized_as(path: str, *, is_folder_bound: bool = False) -> list[str]:
     if holds_images and is_folder_bound:
         return ["folder"]
     kinds = [name for name, recognizes in sources.items() if recognizes(path)]
-    if is_folder_bound and not kinds and filesystem.is_folder(path):
+    if is_folder_bound and not kinds and storage.is_folder(path):
         return ["folder"]  # patterns can name files of any extension
     return kinds + ["folder"] * (holds_images and _SHARD_SOURCES.issuperset(kinds))

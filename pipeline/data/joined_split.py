@@ -1,17 +1,29 @@
 """`JoinedSplit`: several splits of one source as one, for `all` and `train+validation`."""
 
 import bisect
+import collections
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.data.relabeling import as_files
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import DataError, MachineError
-from ginfeed.registry.core.fields import Example, Kind
+from ginfeed.registry.core.fields import Kind
+from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.sources.file_split import FileSplit
 from ginfeed.registry.steps.source import Split, example_at
+
+
+class _Reader(NamedTuple):
+    """A split that reads the parts with these names, one after another."""
+
+    split: Split
+    names: Sequence[str]
 
 
 class JoinedSplit(Split):
@@ -22,11 +34,12 @@ class JoinedSplit(Split):
         self.spans = {name: range(*each) for name, each in zip(parts, bounds, strict=True)}
         self.parts = {name: part for name, part in parts.items() if len(part)}
         self._starts = [self.spans[name].start for name in self.parts]
+        self._readers = _readers_of(self.parts)
         self._agree()
 
     def _agree(self) -> None:
         """Checks that the parts have the same fields."""
-        specs = {name: specs_of(part) for name, part in self.parts.items()}
+        specs = self._specs()
         _refuse_different_fields(specs)
         labels = [each["label"] for each in specs.values() if "label" in each]
         # Lists of class numbers are padded to the longest in their own split.
@@ -50,21 +63,46 @@ class JoinedSplit(Split):
         part.check_storage(own_index)
 
     def describe_in_graph(self, index: tf.Tensor) -> tf.Tensor:
-        row = {name: rows[0] for name, rows in self.read(index[None]).items()}
+        row = {name: rows[0] for name, rows in self.locate(index[None]).items()}
 
         def described(part: Split) -> tf.Tensor:
             with tf.control_dependencies(list(part.read(row["place"][None]).values())):  # as in `check_storage`
                 return tf.identity(part.describe_in_graph(row["place"]))
 
+        if len(self._readers) == 1:
+            return self._readers[0].split.describe_in_graph(index)
         return tf.switch_case(row["part"], [functools.partial(described, part) for part in self.parts.values()])
 
+    def locate(self, indices: tf.Tensor) -> Example:
+        """The number of each example's `part`, and its `place` in that."""
+        starts = np.array(self._starts, np.int64)
+        numbers = tf.searchsorted(starts, indices, side="right") - 1
+        return {"part": numbers, "place": indices - tf.gather(starts, numbers)}
+
     def read(self, indices: tf.Tensor) -> Example:
-        numbers = tf.reduce_sum(tf.cast(indices[:, None] >= np.array(self._starts, np.int64), tf.int32), 1) - 1
-        return {"part": numbers, "place": indices - tf.gather(np.array(self._starts, np.int64), numbers)}
+        if len(self._readers) == 1:
+            return self._readers[0].split.read(indices)
+        numbers, starts = np.zeros(len(self.parts), np.int32), np.zeros(len(self.parts), np.int64)
+        order = list(self.parts)
+        for number, reader in enumerate(self._readers):
+            lengths = [len(self.parts[name]) for name in reader.names]
+            places = [order.index(name) for name in reader.names]
+            numbers[places], starts[places] = number, np.cumsum(lengths) - lengths
+        located = self.locate(indices)
+        return {
+            "reader": tf.gather(numbers, located["part"]),
+            "place": located["place"] + tf.gather(starts, located["part"]),
+        }
 
     def fetch(self, row: Example) -> Example:
-        branches = [lambda part=part: self._conformed(_example_of(part, row["place"])) for part in self.parts.values()]
-        return tf.switch_case(row["part"], branches)
+        if len(self._readers) == 1:
+            return self._conformed(_in_one_form(self._readers[0].split.fetch(row)))
+        branches = [lambda each=each: self._conformed(_example_of(each.split, row["place"])) for each in self._readers]
+        return tf.switch_case(row["reader"], branches)
+
+    def _specs(self) -> dict[str, Example]:
+        """The fields of each part. Those that share a reader are stood for by the first."""
+        return {reader.names[0]: specs_of(reader.split) for reader in self._readers}
 
     def _conformed(self, example: Example) -> Example:
         if self._max_labels and (length := example["label"].shape[0]):
@@ -87,9 +125,26 @@ class JoinedSplit(Split):
         return np.concatenate(found) if len(found) == len(self.parts) else None
 
 
+def _readers_of(parts: Mapping[str, Split]) -> list[_Reader]:
+    """Files that are read alike get one reader, since each reader is a branch of the graph."""
+    groups = collections.defaultdict[Hashable, dict[str, FileSplit | None]](dict)
+    for name, part in parts.items():
+        files = as_files(part)
+        groups[name if files is None else files.form][name] = files
+    readers = []
+    for group in groups.values():
+        alike = [files for files in group.values() if files is not None]
+        readers.append(_Reader(FileSplit.joined(alike) if len(alike) > 1 else parts[min(group)], list(group)))
+    return readers
+
+
 def _example_of(split: Split, index: tf.Tensor) -> Example:
-    """Its fields are sorted, and its labels int64, so that those of all splits agree."""
-    example = dict(sorted(example_at(split, index).items()))
+    return _in_one_form(example_at(split, index))
+
+
+def _in_one_form(example: Example) -> Example:
+    """With sorted fields and int64 labels, so that those of all splits agree."""
+    example = dict(sorted(example.items()))
     if "label" in example and example["label"].dtype.is_integer:
         example["label"] = tf.cast(example["label"], tf.int64)
     return example

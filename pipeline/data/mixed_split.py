@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.data.joined_split import JoinedSplit, specs_of
+from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.registry.codecs import mask_files, npy_files, raw_pixels
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name
+from ginfeed.registry.core.fields import HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, Kind, kind_by_name
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.sources import file_fields
 from ginfeed.registry.steps.source import Split
@@ -47,7 +48,7 @@ class MixedSplit(JoinedSplit):
 
     def identify(self, records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each record's source, and its index in that."""
-        located = self.read(tf.reshape(records, [-1]))
+        located = self.locate(tf.reshape(records, [-1]))
         numbers, shape = tf.gather(self._numbers, located["part"]), tf.shape(records)
         return tf.reshape(numbers, shape), tf.reshape(located["place"], shape)
 
@@ -65,7 +66,7 @@ class MixedSplit(JoinedSplit):
 
     def _agree(self) -> None:
         """Finds the form of each field."""
-        specs = {name: specs_of(part) for name, part in self.parts.items()}
+        specs = self._specs()
         self._forms: dict[str, tf.TensorSpec] = {}
         for field in sorted({field for each in specs.values() for field in each}):
             having = {name: each[field] for name, each in specs.items() if field in each}

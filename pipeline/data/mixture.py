@@ -12,9 +12,10 @@ from ginfeed.data.data_set import CLASS_FIELDS, DataSet, with_classes
 from ginfeed.data.mixed_split import MixedSplit
 from ginfeed.data.relabeling import Relabeled
 from ginfeed.data.selection import ALL, MixedSelection, parse_slices
-from ginfeed.registry.core import notices, similar_names
+from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
-from ginfeed.registry.core.similar_names import find_split, usual_split_name
+from ginfeed.registry.sources.rules import classes
+from ginfeed.registry.sources.rules.splits import find_split, usual_split_name
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -25,7 +26,7 @@ class Mixture(Source):
         self.source, self._config = self, config
         names = {name: _class_names(name, source, config) for name, source in sources.items()}
         joined, self.parts = list(dict.fromkeys(itertools.chain(*names.values()))), dict[str, DataSet]()
-        for group in similar_names.similar_classes(joined):
+        for group in classes.similar_classes(joined):
             if not any(set(group) <= set(own) for own in names.values()):
                 text = f"The sources' classes {group} are named almost alike, and stay apart."
                 notices.warn("similar_classes", "DATA", text, "If they are one, rename it with DATA_CLASS_NAMES.")
@@ -43,7 +44,8 @@ class Mixture(Source):
         """Those that any source has. `val` and `validation` are one."""
         names: list[str] = []
         for name in (name for part in self.parts.values() for name in part.source.splits):
-            names += [name] * (find_split(name, names) not in names)
+            if find_split(name, names) not in names:
+                names.append(name)
         return names
 
     @property

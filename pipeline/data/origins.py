@@ -4,11 +4,10 @@ import collections
 import os
 from collections.abc import Collection, Iterator
 
-import numpy as np
 import tqdm
 
 from ginfeed.data.joined_split import JoinedSplit
-from ginfeed.registry.sources.files.file_split import FileSplit
+from ginfeed.registry.sources.file_split import FileSplit
 from ginfeed.registry.steps.source import Split
 
 
@@ -19,10 +18,7 @@ def ending_in(tails: Collection[str], split: Split) -> Iterator[tuple[int, str]]
         for name, part in split.parts.items():
             yield from ((split.spans[name][index], origin) for index, origin in ending_in(tails, part))
     elif isinstance(split, FileSplit):  # its `describe` would take minutes for a million files
-        numbered = enumerate(split._paths)
-        paths = {number: split._prefix + path for number, path in numbered if path.rpartition("/")[2] in tails}
-        for numbers in (each.numpy() for each in split.own_files):
-            yield from ((int(index), paths[numbers[index]]) for index in np.flatnonzero(np.isin(numbers, list(paths))))
+        yield from split.files_called(tails)
     else:
         for index in tqdm.trange(len(split), desc="Searching", delay=2, disable=None, leave=False):
             text = split.describe(index)

@@ -6,8 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example, Kind, kind_by_name
+from ginfeed.registry.core.fields import Kind, kind_by_name
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.sources import file_fields
+from ginfeed.registry.sources.file_split import FileSplit
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -46,6 +48,13 @@ class Relabeled(Source):
 
     def identity_with(self, fields: Sequence[str]) -> str:
         return repr((self._source.identity_with(fields), self._names, self._table))
+
+
+def as_files(split: Split) -> FileSplit | None:
+    """A `FileSplit` that has the same examples, if there is one."""
+    if isinstance(split, _RelabeledSplit):
+        return split.as_files()
+    return split if isinstance(split, FileSplit) else None
 
 
 class _RelabeledSplit(Split):
@@ -87,21 +96,31 @@ class _RelabeledSplit(Split):
         return self._split.read(indices)
 
     def fetch(self, row: Example) -> Example:
-        example, old = dict(self._split.fetch(row)), self._table[2:-1]
-        if self.is_same:
-            return example
+        example = dict(self._split.fetch(row))
         masks = [name for name in example if self.kinds.get(name, kind_by_name(name)) == "mask"]
-        if masks and "label" not in example and (old != np.arange(len(old))).any():
+        old = self._table[2:-1]
+        if masks and "label" not in example and not self.is_same and (old != np.arange(len(old))).any():
             raise ConfigError(
                 f"The classes would be numbered anew, but the ids in '{masks[0]}' would not. Give all sources one list "
                 "of classes, and use decode.mask.remap in place of @select.classes()."
             )
-        for name in example.keys() & {"label", "boxes_label"}:
-            example[name] = self._renumbered(example[name])
-        if "boxes_label" in example:
-            is_kept = example["boxes_label"] >= 0
-            example["boxes_valid"] = tf.cast(example.get("boxes_valid", True), tf.bool) & is_kept
-        return example
+        return self._relabeled(example)
+
+    def as_files(self) -> FileSplit | None:
+        inner, old = as_files(self._split), self._table[2:-1]
+        has_masks = inner is not None and (inner.has_masks or "mask" in self.kinds.values())
+        if inner is None or (has_masks and (old != np.arange(len(old))).any()):  # `fetch` may have to refuse it
+            return None
+        return inner.mapped(self._relabeled)
+
+    def _relabeled(self, fields: Example) -> Example:
+        """For one example, or for whole columns."""
+        if self.is_same:
+            return fields
+        fields = fields | {name: self._renumbered(fields[name]) for name in fields.keys() & {"label", "boxes_label"}}
+        if "boxes_label" in fields:
+            fields["boxes_valid"] = tf.cast(fields.get("boxes_valid", True), tf.bool) & (fields["boxes_label"] >= 0)
+        return fields
 
     def labels(self) -> np.ndarray | None:
         return None if (labels := self._split.labels()) is None else self._renumbered(tf.constant(labels)).numpy()

@@ -13,7 +13,7 @@ from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.mixed_split import MixedSplit
 from ginfeed.registry.core import hashing
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
-from ginfeed.registry.core.similar_names import find_split, usual_split_name
+from ginfeed.registry.sources.rules.splits import find_split, usual_split_name
 from ginfeed.registry.steps.source import Source, Split
 
 MAX_EXAMPLES = 2**31 - 1

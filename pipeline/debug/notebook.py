@@ -13,9 +13,9 @@ from ginfeed.config.settings import Config, sources_of
 from ginfeed.debug import preview, strip
 from ginfeed.debug.row_history import RowHistory
 from ginfeed.registry.core.errors import Error
-from ginfeed.registry.core.similar_names import usual_split_name
 from ginfeed.registry.core.text import printable_lines
 from ginfeed.registry.sources.records.shard_files import is_prepared_by_tfds
+from ginfeed.registry.sources.rules.splits import usual_split_name
 from ginfeed.runtime.engine import Engine
 
 _ROWS = 8

@@ -14,7 +14,7 @@ from ginfeed.debug.row_history import Partner, Stage
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.draws import Draw
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.context import RowMetadata

@@ -12,7 +12,7 @@ from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError, MachineError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.core.text import printable
 from ginfeed.registry.steps.trace_state import RowMetadata, TraceState
 from ginfeed.runtime import positions

@@ -1,27 +1,27 @@
 """What ginfeed keeps under `GINFEED_CACHE`: its kinds, their sizes, and their removal. Other files are left alone."""
 
 import contextlib
-import fcntl
 import logging
 import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ginfeed.registry.sources import cache_files, index_cache
+from ginfeed.registry.sources import cache
 from ginfeed.runtime import disk_cache
 
 _DRAFT = r"[0-9a-f]{32}\.draft"
+_PIXEL_DRAFT = rf"([-\w.]+\.)?{_DRAFT}"
 _SUBFOLDER = re.compile(r"\d{1,3}")
 # Each kind's folder, and the paths of its files within that.
 KINDS = {
-    "pixels": (disk_cache.FOLDER, rf"\d+/[0-9a-f]{{12}}-\d+-\d+|[0-9a-f]{{32}}\.progress|{_DRAFT}"),
+    "pixels": (disk_cache.FOLDER, rf"\d+/[0-9a-f]{{12}}-\d+-\d+|[0-9a-f]{{32}}\.progress|{_PIXEL_DRAFT}"),
     "indexes": (
-        index_cache.FOLDER,
+        cache.ENTRIES,
         rf"[0-9a-f]{{32}}\.(records|members|highest|labels|classes|columns|raw|hashes)(\.{_DRAFT})?",
     ),
-    "annotations": (index_cache.FOLDER, rf"[0-9a-f]{{32}}\.annotations(\.{_DRAFT})?"),
-    "copies": (index_cache.FOLDER, rf"[0-9a-f]{{32}}\.unpacked(\.{_DRAFT})?"),
+    "annotations": (cache.ENTRIES, rf"[0-9a-f]{{32}}\.annotations(\.{_DRAFT})?"),
+    "copies": (cache.ENTRIES, rf"[0-9a-f]{{32}}\.unpacked(\.{_DRAFT})?"),
 }
 
 _log = logging.getLogger("ginfeed")
@@ -60,7 +60,7 @@ def clear(kind: str) -> Usage:
 def remove_drafts() -> None:
     """Removes what a killed filling left. The caller holds the lock, so nobody is writing them."""
     for file in _listed(_folder("pixels")):
-        if re.fullmatch(_DRAFT, file.name):
+        if re.fullmatch(_PIXEL_DRAFT, file.name):
             os.remove(file)
 
 
@@ -68,20 +68,19 @@ def remove_drafts() -> None:
 def locked() -> Iterator[None]:
     """Lets one process at a time change the pixels. The system releases the lock of one that is killed."""
     folder = _folder("pixels")
-    with cache_files.open_new(os.path.join(folder, "lock")) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            _log.warning("Waiting for another process, which is filling or clearing %s.", folder)
-            fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # a forked child would keep it past the closing
+    cache.make_folder(folder)
+    lock = cache.lock(os.path.join(folder, "lock"))
+    try:
+        held = lock.acquire(blocking=False)
+    except TimeoutError:
+        _log.warning("Waiting for another process, which is filling or clearing %s.", folder)
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def _folder(kind: str) -> str:
-    return os.path.join(index_cache.root(), KINDS[kind][0])
+    return os.path.join(cache.root(), KINDS[kind][0])
 
 
 def _files(kind: str) -> Iterator[os.DirEntry[str]]:

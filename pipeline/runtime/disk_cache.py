@@ -24,7 +24,7 @@ from ginfeed.registry.codecs.image_files import Dct, Opened
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.geometry.transforms import Crop
 from ginfeed.registry.kernels.resample import Patch
-from ginfeed.registry.sources import index_cache
+from ginfeed.registry.sources import cache
 
 FORMAT = 1
 FOLDER = f"pixels-{FORMAT}"
@@ -48,7 +48,7 @@ class DiskCache:
 
     def __init__(self, dct: Dct, apply_exif: bool) -> None:
         self._dct, self._apply_exif = dct, apply_exif
-        self.folder = os.path.join(index_cache.root(), FOLDER)
+        self.folder = os.path.join(cache.root(), FOLDER)
         versions = importlib.metadata.version("ginfeed"), tf.__version__, PIL.__version__, platform.machine()
         self.decoding = hashlib.sha256(repr((dct, apply_exif, *versions)).encode()).hexdigest()[:12]
 

@@ -8,11 +8,9 @@ import contextlib
 import errno
 import hashlib
 import logging
-import os
 import random
 import shutil
 import threading
-import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,7 +23,7 @@ from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs import raw_pixels
 from ginfeed.registry.core import faults
-from ginfeed.registry.sources import cache_files
+from ginfeed.registry.sources import cache
 from ginfeed.registry.sources.records.raw_records import StoredImage
 from ginfeed.runtime import cache_folder, reading
 from ginfeed.runtime.disk_cache import CachedImage
@@ -156,12 +154,5 @@ class Filler:
         return [(self._cache.name_of(data), data, self._cache.holds(data)) for data in files]
 
     def _write(self, path: Path, parts: Sequence[bytes | memoryview]) -> None:
-        """A reader sees the whole file or none. There is no fsync, since checksums find what a power cut tears."""
-        cache_files.make_folder(str(path.parent))
-        draft = self._folder / f"{uuid.uuid4().hex}.draft"
-        try:
-            with cache_files.open_new(str(draft)) as file:
-                file.writelines(parts)
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with cache.replacing(str(path), drafts=str(self._folder)) as draft, open(draft, "wb") as file:
+            file.writelines(parts)

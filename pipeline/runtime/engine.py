@@ -18,6 +18,7 @@ from ginfeed.data.selection import Selection
 from ginfeed.options import StreamOptions
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError
+from ginfeed.registry.sources.file_source import FileSource
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.source import Source, Split, fields_of
 from ginfeed.runtime import first_fingerprints
@@ -57,10 +58,12 @@ class Engine:
         with eagerly_on_cpu():
             opened: DataSet | Mixture
             if isinstance(data, Mapping):
-                opened = Mixture({name: _opened(part) for name, part in data.items()}, config)
+                opened = Mixture({name: _opened(part, config.fields) for name, part in data.items()}, config)
             else:
                 opened = DataSet(
-                    with_classes(_opened(data), config.select, config.fields), config.fields, config.select
+                    with_classes(_opened(data, config.fields), config.select, config.fields),
+                    config.fields,
+                    config.select,
                 )
             original = self._original_fingerprint
             if original and original != _fingerprint(config, opened):
@@ -181,12 +184,9 @@ def _fingerprint(config: Config, data: DataSet | Mixture) -> str:
     return fingerprints.current(config, data.source.identity_with(config.fields), data.sampled_content())
 
 
-def _opened(data: Data) -> Source:
-    if isinstance(data, Source):
-        return data
-    opener, location = data
-    source: Source = opener.entry.function(location, **opener.arguments)
-    return source
+def _opened(data: Data, fields: Sequence[str]) -> Source:
+    source: Source = data if isinstance(data, Source) else data[0].entry.function(data[1], **data[0].arguments)
+    return source.for_fields(fields) if isinstance(source, FileSource) else source
 
 
 def _plugin_modules(config: Config) -> list[str]:

@@ -9,7 +9,8 @@ from ginfeed.compiler.program import Values
 from ginfeed.compiler.step_runner import Reading
 from ginfeed.config.settings import Config, decodes_files_first
 from ginfeed.data.selection import Selection
-from ginfeed.registry.core.fields import Example, kind_by_name
+from ginfeed.registry.core.fields import kind_by_name
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.sources.records.raw_records import StoredImage
 from ginfeed.registry.sources.records.record_split import RawSplit

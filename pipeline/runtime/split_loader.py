@@ -16,7 +16,8 @@ from ginfeed.config.settings import Config
 from ginfeed.data.selection import MixedSelection, Selection
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
-from ginfeed.registry.core.fields import Example, Kind, kind_by_name
+from ginfeed.registry.core.fields import Kind, kind_by_name
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import native
 from ginfeed.registry.sources import object_stores
 from ginfeed.runtime import memory, memory_cache, reading, service

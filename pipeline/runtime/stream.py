@@ -15,7 +15,7 @@ from ginfeed.compiler.plan import Mixing, Plan
 from ginfeed.compiler.program import Values
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.runtime import in_place, positions
 from ginfeed.runtime.in_place import RowsFunction, cores
 from ginfeed.runtime.positions import Located

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import (
     DECIDES_A_SHAPE,
     Between,
@@ -16,6 +15,7 @@ from ginfeed.registry.core.parameters import (
     Size,
     height_and_width,
 )
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.geometry.transforms import Crop
 from ginfeed.registry.kernels.resample import ImageSize

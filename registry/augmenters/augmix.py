@@ -8,8 +8,9 @@ from ginfeed.registry.augmenters.color_checks import require_8_bits
 from ginfeed.registry.augmenters.views import ViewCount
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import SPATIAL, Example
+from ginfeed.registry.core.fields import SPATIAL
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Positive
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_uint8
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.step import Step

@@ -10,8 +10,8 @@ import tensorflow as tf
 from ginfeed.registry.augmenters.op_pool import Magnitude, Op, PixelConstants, Pool
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Fill, NonNegative, Probability
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_uint8
 from ginfeed.registry.steps.context import Context
 

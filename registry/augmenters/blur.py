@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Positive, drawn
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import blur
 from ginfeed.registry.kernels.borders import Border
 from ginfeed.registry.steps.context import Context

@@ -4,8 +4,9 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, Example
+from ginfeed.registry.core.fields import INSTANCE_MASKS
 from ginfeed.registry.core.parameters import NonNegative
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import mask_bits
 from ginfeed.registry.steps.context import Context
 

@@ -1,7 +1,7 @@
 """Refuses, at load, a colour step on images that it would spoil: those of more than 8 bits, or without RGB."""
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.steps.context import Context
 

@@ -10,8 +10,8 @@ from ginfeed.registry.augmenters.color_checks import require_rgb
 from ginfeed.registry.augmenters.colors import apply_uint8
 from ginfeed.registry.augmenters.combinators import random_permutation
 from ginfeed.registry.core.catalog import augmenter
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Amount, Factor, NonNegative, at_least, drawn
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_float, color_pillow, color_uint8
 from ginfeed.registry.steps.context import Context
 

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from ginfeed.registry.augmenters.color_checks import require_8_bits, require_rgb
 from ginfeed.registry.core.catalog import augmenter
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Between, ColorRule, Factor, drawn
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import bands, color_float, color_pillow, color_uint8
 from ginfeed.registry.steps.context import Context
 

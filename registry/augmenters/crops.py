@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import (
     DECIDES_A_SHAPE,
     Between,
@@ -18,7 +17,7 @@ from ginfeed.registry.core.parameters import (
     height_and_width,
     is_ever,
 )
-from ginfeed.registry.core.tensor_types import IntLike
+from ginfeed.registry.core.tensor_types import Example, IntLike
 from ginfeed.registry.geometry.mixed_crop import first_mixed_crop
 from ginfeed.registry.geometry.transforms import Affine, Crop, Flip, Pad
 from ginfeed.registry.kernels import matrices

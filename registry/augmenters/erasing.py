@@ -10,8 +10,8 @@ from ginfeed.registry.augmenters.color_checks import require_one_a_channel
 from ginfeed.registry.augmenters.colors import apply_uint8
 from ginfeed.registry.augmenters.normalization import IMAGENET_MEAN, IMAGENET_STD
 from ginfeed.registry.core.catalog import augmenter
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Finite, Fraction, Level, Positive, Probability
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_uint8
 from ginfeed.registry.steps import warping
 from ginfeed.registry.steps.context import Context, state_of

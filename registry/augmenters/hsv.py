@@ -5,8 +5,8 @@ import tensorflow as tf
 from ginfeed.registry.augmenters.color_checks import require_rgb
 from ginfeed.registry.augmenters.colors import apply_uint8
 from ginfeed.registry.core.catalog import augmenter
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Amount, Factor, Probability, drawn
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_hsv
 from ginfeed.registry.steps.context import Context
 

@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Factor, Positive, drawn
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.context import Context
 
 

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from ginfeed.registry.augmenters.color_checks import require_one_a_channel
 from ginfeed.registry.core.catalog import augmenter
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Fraction, Probability
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.context import Context
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

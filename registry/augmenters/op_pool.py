@@ -9,8 +9,8 @@ import tensorflow as tf
 from ginfeed.registry.augmenters.color_checks import require_8_bits, require_rgb
 from ginfeed.registry.augmenters.colors import kernel_of
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Between, ColorRule, Finite, Interpolation, drawn_method
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.transforms import Affine
 from ginfeed.registry.kernels import color_uint8, matrices
 from ginfeed.registry.kernels.affine import FillValue

@@ -8,7 +8,6 @@ import tensorflow as tf
 from ginfeed.registry.augmenters.op_pool import Magnitude, Op, OpName, PixelConstants, Pool, Ranges
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import (
     Between,
     ColorRule,
@@ -19,6 +18,7 @@ from ginfeed.registry.core.parameters import (
     drawn,
     is_ever,
 )
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_uint8
 from ginfeed.registry.steps.context import Context
 

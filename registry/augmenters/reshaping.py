@@ -4,7 +4,8 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import DENSE, Example
+from ginfeed.registry.core.fields import DENSE
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.context import Context
 
 

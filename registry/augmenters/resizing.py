@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import (
     DECIDES_A_SHAPE,
     Between,
@@ -23,6 +22,7 @@ from ginfeed.registry.core.parameters import (
     drawn_method,
     height_and_width,
 )
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.transforms import Pad, Resize
 from ginfeed.registry.kernels.resample import ImageSize, Method
 from ginfeed.registry.steps.context import Context, running_step, state_of

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from ginfeed.registry.core.catalog import augmenter
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.step import Step
 

@@ -5,7 +5,6 @@ from typing import Annotated
 import tensorflow as tf
 
 from ginfeed.registry.core.catalog import augmenter
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import (
     DECIDES_A_SHAPE,
     Amount,
@@ -17,6 +16,7 @@ from ginfeed.registry.core.parameters import (
     drawn,
     drawn_method,
 )
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.transforms import Affine, Flip, QuarterTurn, xy
 from ginfeed.registry.kernels import matrices
 from ginfeed.registry.steps.context import Context

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 import tensorflow as tf
 
-from ginfeed.registry.codecs import band_files, exif, image_files, pillow_calls, pillow_masks
+from ginfeed.registry.codecs import band_files, drawn_masks, exif, image_files, pillow_calls, pillow_masks
 from ginfeed.registry.codecs.byte_strings import after, contains, first_bytes, length_of, part
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.kernels.resample import ImageSize
@@ -29,7 +29,7 @@ def as_ids(pixels: tf.Tensor) -> tf.Tensor:
 
 
 def decode(data: tf.Tensor, expected: ImageSize, as_colors: bool, apply_exif: bool = False) -> tf.Tensor:
-    """Decodes a PNG, TIFF, GIF, BMP or raw little-endian int32, to int32 [H, W, 1], or to RGB if `as_colors`.
+    """Decodes a PNG, TIFF, GIF, BMP, drawn mask or raw int32, to int32 [H, W, 1], or to RGB if `as_colors`.
 
     It fails unless the mask has the size `expected`, which is its image's. Only its own orientation turns it.
     """
@@ -38,11 +38,9 @@ def decode(data: tf.Tensor, expected: ImageSize, as_colors: bool, apply_exif: bo
         with _asserting(_has_raw_length(data, expected) & (not as_colors), pillow_masks.FORMAT_ERROR):
             return tf.reshape(tf.io.decode_raw(data, tf.int32), [*expected, 3 if as_colors else 1])
 
-    def by_pillow() -> tf.Tensor:
-        arguments = [data, tf.stack(expected), as_colors]
-        pixels, error = pillow_calls.call(pillow_masks.decode_or_error, arguments, [tf.int32, tf.string])
-        with _asserting(tf.reshape(error == b"", []), error):
-            return tf.identity(pixels)
+    def other() -> tf.Tensor:
+        is_for_pillow = tf.reduce_any(part(data, 0, 2) == pillow_masks.STARTS) | is_drawn(data)
+        return tf.cond(is_for_pillow, lambda: _by_pillow(data, expected, as_colors), raw)
 
     def png() -> tf.Tensor:
         if not apply_exif:
@@ -52,11 +50,7 @@ def decode(data: tf.Tensor, expected: ImageSize, as_colors: bool, apply_exif: bo
         stored = _decode_png(data, (size[0], size[1]), as_colors)
         return tf.cond(orientation > 1, lambda: exif.upright(stored, orientation), lambda: stored)
 
-    pixels = tf.cond(
-        part(data, 0, len(PNG_START)) == PNG_START,
-        png,
-        lambda: tf.cond(tf.reduce_any(part(data, 0, 2) == pillow_masks.STARTS), by_pillow, raw),
-    )
+    pixels = tf.cond(part(data, 0, len(PNG_START)) == PNG_START, png, other)
     return tf.ensure_shape(pixels, [None, None, 3 if as_colors else 1])
 
 
@@ -69,8 +63,17 @@ def decode_levels(data: tf.Tensor, expected: ImageSize, apply_exif: bool) -> tf.
     def raw() -> tf.Tensor:
         return tf.cast(tf.reshape(tf.io.decode_raw(data, tf.int32), [*expected, 1]), tf.float32)
 
+    def drawn() -> tf.Tensor:
+        return tf.cast(_by_pillow(data, expected, False), tf.float32)
+
     is_file = tf.reduce_any(part(data, 0, 2) == [PNG_START[:2], image_files.JPEG_START[:2], *pillow_masks.STARTS])
-    return tf.ensure_shape(tf.cond(_has_raw_length(data, expected) & ~is_file, raw, picture), [None, None, 1])
+    choice = tf.where(is_drawn(data), 2, tf.cast(_has_raw_length(data, expected) & ~is_file, tf.int32))
+    return tf.ensure_shape(tf.switch_case(choice, [picture, raw, drawn]), [None, None, 1])
+
+
+def is_drawn(data: tf.Tensor, start: bytes = drawn_masks.START) -> tf.Tensor:
+    """Whether a mask is one of `drawn_masks`, whose values are ids whatever the config says of files."""
+    return part(data, 0, len(start)) == start if data.dtype == tf.string else tf.constant(False)
 
 
 def levels_of(bands: tf.Tensor) -> tf.Tensor:
@@ -86,6 +89,13 @@ def levels_of(bands: tf.Tensor) -> tf.Tensor:
         return tf.where(is_flat & ~is_opaque, alpha, levels)
 
     return tf.cond((count == 2) | (count == 4), with_alpha, lambda: levels)
+
+
+def _by_pillow(data: tf.Tensor, expected: ImageSize, as_colors: bool) -> tf.Tensor:
+    arguments = [data, tf.stack(expected), as_colors]
+    pixels, error = pillow_calls.call(pillow_masks.decode_or_error, arguments, [tf.int32, tf.string])
+    with _asserting(tf.reshape(error == b"", []), error):
+        return tf.identity(pixels)
 
 
 def _has_raw_length(data: tf.Tensor, size: ImageSize) -> tf.Tensor:

@@ -1,9 +1,12 @@
-"""Decodes TIFF, GIF and BMP masks to their stored ids, with Pillow."""
+"""Decodes TIFF, GIF, BMP and drawn masks to their stored ids, with Pillow."""
+
+import io
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
-from ginfeed.registry.codecs import exif, pillow_files
+from ginfeed.registry.codecs import drawn_masks, exif, pillow_files
 from ginfeed.registry.core.errors import DataError
 
 STARTS = (b"II", b"MM", b"GI", b"BM")  # the first two bytes of these formats
@@ -24,9 +27,12 @@ _SIGNED = 2  # a TIFF's SampleFormat
 def decode_or_error(data: bytes, size: np.ndarray, as_colors: bool) -> tuple[np.ndarray, str]:
     """The mask as int32 [H, W, 1], or as RGB if `as_colors`, and an error message that is empty on success.
 
-    It must have the height and width `size`.
+    It must have the height and width `size`. As RGB, a drawn mask has its ids as R + 256 G + 65536 B.
     """
     try:
+        if data.startswith(drawn_masks.START):
+            ids = drawn_masks.draw(data, (int(size[1]), int(size[0])))[..., None]
+            return ids >> np.array([0, 8, 16], np.int32) & 255 if as_colors else ids, ""
         image = read(data, (int(size[1]), int(size[0])))
         if as_colors:
             return np.asarray(image.convert("RGB"), np.int32), ""
@@ -69,6 +75,27 @@ def read_any_size(data: bytes) -> Image.Image:
         if depth in (2, 4):  # Pillow stretches these to 0..255
             return Image.fromarray(np.asarray(image) // (255 // (2**depth - 1)))
         return image if depth == 16 else _stored_values(image)
+
+
+def joined(files: Sequence[bytes]) -> bytes:
+    """One PNG for the files that each hold a part of a mask. Where they overlap, the highest value counts."""
+    images = []
+    for data in files:
+        with pillow_files.opened(data, "PNG") as image:
+            images.append(ImageOps.exif_transpose(image))
+    modes = {image.mode for image in images}
+    if len({image.size for image in images}) > 1:
+        raise DataError(f"the files of its mask differ in size: {[image.size for image in images]}.")
+    if len(modes) > 1 and not modes <= {"1", "L", "LA", "RGB", "RGBA"}:
+        raise DataError(f"the files of its mask have the modes {sorted(modes)}. Save them alike.")
+    if len(modes) > 1:
+        images = [image.convert("L" if modes <= {"1", "L", "LA"} else "RGB") for image in images]
+    union = Image.fromarray(np.maximum.reduce([np.asarray(image) for image in images]))
+    if modes == {"P"}:
+        union.putpalette(images[0].getpalette() or [])
+    file = io.BytesIO()
+    union.save(file, "TIFF" if union.mode in ("I", "F") else "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def _stored_values(image: Image.Image) -> Image.Image:

@@ -1,9 +1,29 @@
 """The errors that users see, and the hint for a misspelt name."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 from ginfeed.registry.core.text import printable, printable_lines
+
+# Errors of the operating system that say nothing about the file that was being read.
+MACHINE_ERRNOS = (
+    errno.ECONNABORTED,
+    errno.ECONNREFUSED,
+    errno.ECONNRESET,
+    errno.EHOSTDOWN,
+    errno.EHOSTUNREACH,
+    errno.EIO,
+    errno.EMFILE,
+    errno.ENETDOWN,
+    errno.ENETUNREACH,
+    errno.ENFILE,
+    errno.ENOMEM,
+    errno.ENOSPC,
+    errno.ENOTCONN,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+)
 
 _MOST_NAMES_LISTED = 40
 

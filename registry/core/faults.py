@@ -1,13 +1,12 @@
 """Tells a bad record from a fault of the machine, and words the cause of either."""
 
 import contextlib
-import errno
 import re
 from collections.abc import Iterator
 
 import tensorflow as tf
 
-from ginfeed.registry.core.errors import DataError, Error, MachineError
+from ginfeed.registry.core.errors import MACHINE_ERRNOS, DataError, Error, MachineError
 
 # What reading an example can raise. TensorFlow raises UnicodeDecodeError in place of an error that quotes other bytes.
 FAILURES = (DataError, tf.errors.OpError, UnicodeDecodeError, MemoryError)
@@ -24,19 +23,6 @@ _MACHINE_ERRORS = (
     tf.errors.ResourceExhaustedError,
     tf.errors.UnauthenticatedError,
     tf.errors.UnavailableError,
-)
-_MACHINE_ERRNOS = (
-    errno.EHOSTDOWN,
-    errno.EHOSTUNREACH,
-    errno.EIO,
-    errno.EMFILE,
-    errno.ENETDOWN,
-    errno.ENETUNREACH,
-    errno.ENFILE,
-    errno.ENOMEM,
-    errno.ENOSPC,
-    errno.ENOTCONN,
-    errno.ESTALE,
 )
 # PyTorch and OpenCV have no error type for it.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|Insufficient memory|std::bad_alloc")
@@ -58,7 +44,7 @@ def raise_if_machine_fault(error: BaseException) -> None:
 def _is_machine_fault(error: object) -> bool:
     if not isinstance(error, BaseException):
         return False
-    if isinstance(error, _MACHINE_ERRORS) or (isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS):
+    if isinstance(error, _MACHINE_ERRORS) or (isinstance(error, OSError) and error.errno in MACHINE_ERRNOS):
         return True
     may_quote_data = isinstance(error, (OSError, ValueError, LookupError, *FAILURES))
     if not may_quote_data and _OUT_OF_MEMORY.search(str(error)):

@@ -1,12 +1,7 @@
 """What an example holds: fields, each of a kind that says how transforms treat it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias
-
-import tensorflow as tf
-
-# Fields by name. Only in a `lazy=True` step is an image or a mask a `LazyImage` instead of a tensor.
-Example: TypeAlias = dict[str, tf.Tensor]
+from typing import Literal
 
 # A `dense` field, such as depth, has values for each pixel: it follows geometry, and is spared colour steps.
 # A `flow` field is a dense one of (dx, dy) in pixels, whose vectors flip, turn and scale with the image.
@@ -20,6 +15,7 @@ SPATIAL: tuple[Kind, ...] = (*PER_PIXEL, "boxes", "keypoints", "per_box", "corne
 INSTANCE_MASKS = "boxes_mask"
 CROWDS = "boxes_crowd"  # marks a box that is a region to ignore, and no target
 CORNERS = "image_corners"  # float32 [4, 4]: each corner's x and y in the original image, and then in the current one
+ANNOTATED_SIZE = "annotated_size"  # the height and width that annotations state, or zeros. It reaches no batch
 HAS_LABEL = "has_label"  # in a mixture of which some sources have no labels
 
 

@@ -4,12 +4,16 @@ Each notice goes to the "ginfeed" logger, where `ginfeed check` collects it. A p
 `check` shows its INFO records with how the data was understood, and its warnings as findings of the kind `logged`.
 """
 
+import contextlib
+import contextvars
 import logging
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ginfeed.registry.core.text import printable, printable_lines
 
 _log = logging.getLogger("ginfeed")
+_is_muted = contextvars.ContextVar("is_muted", default=False)
 
 
 class Notice(NamedTuple):
@@ -23,19 +27,32 @@ class Notice(NamedTuple):
 
 def understood(where: str, text: str) -> None:
     """Says how the data was read where that is not plain, such as which shards make one split."""
-    _emit(logging.INFO, Notice(kind="understood", where=where, text=text))
+    give(Notice(kind="understood", where=where, text=text))
 
 
 def unused(where: str, text: str, remedy: str = "") -> None:
     """Says which files, columns or keys are left out, when that is probably as intended."""
-    _emit(logging.INFO, Notice(kind="unused", where=where, text=text, remedy=remedy))
+    give(Notice(kind="unused", where=where, text=text, remedy=remedy))
 
 
 def warn(kind: str, where: str, text: str, remedy: str) -> None:
     """Warns of data that is legal, but probably not what was meant."""
-    _emit(logging.WARNING, Notice(kind=kind, where=where, text=text, remedy=remedy))
+    give(Notice(kind=kind, where=where, text=text, remedy=remedy))
 
 
-def _emit(level: int, notice: Notice) -> None:
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Inside, notices are dropped. It is for trying settings that the user has not bound."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
+
+
+def give(notice: Notice) -> None:
+    if _is_muted.get():
+        return
     message = f"{printable(f'{notice.where}: {notice.text}')} {printable_lines(notice.remedy)}"
+    level = logging.INFO if notice.kind in ("understood", "unused") else logging.WARNING
     _log.log(level, "%s", message.rstrip(), extra={"notice": notice})

@@ -99,4 +99,5 @@ def _import_builtins() -> None:
     for folder in FAMILIES.values():
         package = importlib.import_module(f"ginfeed.registry.{folder}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+            if ".advice." not in module.name:  # it registers nothing, and serves only errors
+                importlib.import_module(module.name)

@@ -13,9 +13,9 @@ from ginfeed.registry.codecs.byte_strings import part
 from ginfeed.registry.codecs.npy_files import Axes
 from ginfeed.registry.core.catalog import decoder
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import DENSE, Example
+from ginfeed.registry.core.fields import DENSE
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Level
-from ginfeed.registry.core.tensor_types import BoolLike
+from ginfeed.registry.core.tensor_types import BoolLike, Example
 from ginfeed.registry.decoders import dense, probing
 from ginfeed.registry.decoders.conversion import Channels, Conversion
 from ginfeed.registry.geometry import annotations

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.codecs import mask_files, pillow_masks
+from ginfeed.registry.codecs import drawn_masks, mask_files, pillow_masks
 from ginfeed.registry.core.catalog import decoder
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Count, Level, Positive
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.decoders import mask_checks
 from ginfeed.registry.steps.context import Context, state_of
 
@@ -74,13 +74,13 @@ def mask(
                 _require_more_than_white(ids, name, ctx)
         if colors:
             by_color = {r + 256 * g + 65536 * b: number for (r, g, b), number in colors.items()}
-            ids, is_known, unknown_id = _look_up(ids, by_color)
+            ids, is_known, unknown_id = _look_up(ids, by_color, mask_files.is_drawn(example[name]))
             color = [unknown_id % 256, unknown_id // 256 % 256, unknown_id // 65536]
             ctx.require(
                 is_known, f"its {name} has the colour ({{}}, {{}}, {{}}), which decode.mask.colors lacks.", *color
             )
         if remap:
-            ids, is_known, unknown_id = _look_up(ids, remap)
+            ids, is_known, unknown_id = _look_up(ids, remap, mask_files.is_drawn(example[name], drawn_masks.BLANK))
             if remap_default is None:
                 remedy = f"List it, or bind decode.mask.remap_default = {ctx.ignore_label} to ignore all such ids."
                 ctx.require(
@@ -99,7 +99,8 @@ def _thresholded(stored: tf.Tensor, threshold: float, example: Example, ctx: Con
         levels = mask_files.decode_levels(stored, ctx.size(example), state_of(ctx).applies_exif)
     else:
         levels = tf.ensure_shape(mask_files.levels_of(stored), [*stored.shape[:2], 1])
-    return tf.cast(levels >= threshold, tf.int32)
+    is_drawn = mask_files.is_drawn(stored)
+    return tf.cond(is_drawn, lambda: tf.cast(levels, tf.int32), lambda: tf.cast(levels >= threshold, tf.int32))
 
 
 def _numbered(rgb: tf.Tensor, encoding: str | None) -> tf.Tensor:
@@ -131,13 +132,14 @@ def _require_more_than_white(ids: tf.Tensor, name: str, ctx: Context) -> None:
     )
 
 
-def _look_up(ids: tf.Tensor, table: Mapping[int, int]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Maps ids through a table. Gives the new ids, where the old ones were in the table, and one that was not."""
+def _look_up(ids: tf.Tensor, table: Mapping[int, int], is_kept: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Maps ids, unless `is_kept`. Gives the new ids, where the old ones were in the table, and one that was not."""
     keys = sorted(table)
     indices = tf.reshape(tf.minimum(tf.searchsorted(keys, tf.reshape(ids, [-1])), len(keys) - 1), tf.shape(ids))
-    is_known = tf.gather(keys, indices) == ids
+    is_known = (tf.gather(keys, indices) == ids) | is_kept
     unknown_id = tf.reduce_max(tf.where(is_known, tf.int32.min, ids))
-    return tf.gather([table[key] for key in keys], indices), is_known, unknown_id
+    mapped = tf.cond(is_kept, lambda: ids, lambda: tf.gather([table[key] for key in keys], indices))
+    return mapped, is_known, unknown_id
 
 
 def _require_classes(ids: tf.Tensor, name: str, ctx: Context, divisor: int) -> None:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.codecs import band_files, image_files, mask_files, pillow_masks
+from ginfeed.registry.codecs import band_files, drawn_masks, image_files, mask_files, pillow_masks
 from ginfeed.registry.core.errors import ConfigError, DataError, UnfitDataError
 from ginfeed.registry.steps.samples import SAMPLED, Samples
 
@@ -170,7 +170,7 @@ def _stored_masks(samples: Samples, field: str, classes: Classes) -> Iterator[tu
                 yield where, np.asarray(pillow_masks.read_any_size(stored))
             except DataError:
                 continue  # a bad record is reported when its turn comes
-        elif len(stored) % 4 == 0:
+        elif len(stored) % 4 == 0 and not stored.startswith(drawn_masks.START):
             yield where, np.frombuffer(stored, "<i4")[None]
 
 

@@ -10,15 +10,14 @@ It may also give the field `SIZE`, the height and width that the annotation stat
 is then a bad record. After decoding, the engine and `ginfeed pack` call `in_pixels`, which removes the marks.
 """
 
-import math
 from collections.abc import Sequence
 
 import tensorflow as tf
 
 from ginfeed.registry.codecs import exif
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
-from ginfeed.registry.core.tensor_types import FloatLike
+from ginfeed.registry.core.fields import ANNOTATED_SIZE
+from ginfeed.registry.core.tensor_types import Example, FloatLike
 from ginfeed.registry.geometry.transforms import Affine, Flip, Geometry, Resize, size_after, xy
 from ginfeed.registry.kernels.resample import ImageSize
 
@@ -27,7 +26,7 @@ _COCO_PAIRS = [(left, left + 1) for left in range(1, 17, 2)]
 _ROUNDING = 2**-7  # pixels: a few steps of float32 at the largest side
 
 # Fields that describe the annotations, and never reach a batch.
-SIZE = "annotated_size"
+SIZE = ANNOTATED_SIZE
 IN_FRACTIONS = "annotated_in_fractions"
 AS_STORED = "annotated_as_stored"
 ORIENTATION = "annotated_orientation"  # what the decoder applied to an example that is `AS_STORED`
@@ -76,14 +75,6 @@ def corners_of(size: ImageSize) -> tf.Tensor:
 
 def transform_corners(corners: tf.Tensor, transform: Geometry, size: ImageSize) -> tf.Tensor:
     return tf.concat([corners[:, :2], transform.apply_to_points(corners[:, 2:], size)], 1)
-
-
-def around_rotated(box: Sequence[float], degrees: float) -> list[float]:
-    """The upright box around one that is rotated about its centre. Both are x0, y0, x1, y1."""
-    x0, y0, x1, y1 = box
-    cos, sin = (abs(round(function(math.radians(degrees)), 15)) for function in (math.cos, math.sin))
-    width, height = (x1 - x0) * cos + (y1 - y0) * sin, (x1 - x0) * sin + (y1 - y0) * cos
-    return [(x0 + x1 - width) / 2, (y0 + y1 - height) / 2, (x0 + x1 + width) / 2, (y0 + y1 + height) / 2]
 
 
 def transform_boxes(boxes: tf.Tensor, transform: Geometry, size: ImageSize) -> tf.Tensor:

@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import label_transform
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Probability, is_ever
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.context import Context
 
 ROUNDING = 1e-3  # by which the weights of classes may exceed 1

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import label_transform
 from ginfeed.registry.core.errors import ConfigError, suggest
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.context import Context
 
 

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import label_transform
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, Example
+from ginfeed.registry.core.fields import INSTANCE_MASKS
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.box_rows import for_each
 from ginfeed.registry.steps.context import Context
 

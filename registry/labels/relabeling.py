@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import label_transform
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Probability
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.labels.encodings import label_field, require_in_range
 from ginfeed.registry.steps.context import Context
 

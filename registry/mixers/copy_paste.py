@@ -4,8 +4,9 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import mixer
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, Example
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS
 from ginfeed.registry.core.parameters import Probability
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.kernels import mask_bits
 from ginfeed.registry.mixers.joined_boxes import joined_boxes, rows_of, stacked

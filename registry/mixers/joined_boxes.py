@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import mask_bits
 from ginfeed.registry.steps.box_rows import PER_BOX, take_rows, valid_rows
 from ginfeed.registry.steps.context import Context

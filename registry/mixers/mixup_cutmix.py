@@ -13,8 +13,9 @@ import tensorflow as tf
 
 from ginfeed.registry.core.catalog import mixer
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import DENSE, PER_PIXEL, Example, Kind
+from ginfeed.registry.core.fields import DENSE, PER_PIXEL, Kind
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Count, NonNegative, Positive, Probability, is_ever
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.labels.encodings import ROUNDING, require_smoothable, smoothed
 from ginfeed.registry.mixers.joined_boxes import joined_boxes, rows_of, stacked
 from ginfeed.registry.steps.context import Context

@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from ginfeed.registry.augmenters.boxes import tighten_boxes
 from ginfeed.registry.core.catalog import mixer
-from ginfeed.registry.core.fields import CORNERS, INSTANCE_MASKS, PER_PIXEL, Example
+from ginfeed.registry.core.fields import CORNERS, INSTANCE_MASKS, PER_PIXEL
 from ginfeed.registry.core.parameters import Between, Level, NonNegative, Probability
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.transforms import Affine
 from ginfeed.registry.kernels import matrices

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from ginfeed.registry.codecs.npy_files import MAX_BANDS, has_channels_first
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind, kind_by_name, kind_in
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -175,8 +176,10 @@ class _ArraySource(Source):
     def num_classes(self) -> int | None:
         if self._class_names is not None:
             return len(self._class_names)
-        labels = [y for split in self._splits.values() if (y := split.labels()) is not None]
-        counts = [int(y.max(initial=-1)) + 1 if y.dtype.kind == "i" else y.shape[-1] * (y.ndim > 1) for y in labels]
+        labels = [y for y in (split.labels() for split in self._splits.values()) if y is not None]
+        counts = [
+            int(y.max(initial=-1)) + 1 if y.dtype.kind == "i" else y.shape[-1] if y.ndim > 1 else 0 for y in labels
+        ]
         return max(counts, default=0) or None
 
     def open(self, split: str, fields: Sequence[str]) -> Split:

@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from ginfeed.registry.core import faults, notices
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_by_name, kind_in
+from ginfeed.registry.core.fields import kind_by_name, kind_in
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.sources import dataset_items
 from ginfeed.registry.sources.dataset_items import Arrays
 from ginfeed.registry.steps.source import Source, Split

@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
+import pyarrow.fs
+
 from ginfeed.registry.core.errors import MachineError
 
 if TYPE_CHECKING:
-    from pyarrow import NativeFile
-    from pyarrow.fs import FileInfo, FileSystem
     from typing_extensions import Buffer
 
 SCHEMES = ("gs", "s3")
@@ -47,7 +47,7 @@ class StoreFile(io.RawIOBase):
         self._position = self._buffer_start = 0
         self._origin: int | None = None
         with _store_of(path) as (store, key):
-            self._file: NativeFile = store.open_input_file(key)
+            self._file = store.open_input_file(key)
             self.size: int = self._file.size()
 
     def version(self) -> bytes:
@@ -104,17 +104,26 @@ def in_parallel(request: Callable[[Item], Result], items: Iterable[Item]) -> lis
         return list(pool.map(request, items))
 
 
-def info(path: str) -> "FileInfo":
-    with _store_of(path) as (store, key):
-        return store.get_file_info(key)
+def exists(path: str) -> bool:
+    return _info(path).type != pyarrow.fs.FileType.NotFound
+
+
+def is_folder(path: str) -> bool:
+    return _info(path).type == pyarrow.fs.FileType.Directory
+
+
+def size_and_time(path: str) -> tuple[int, int]:
+    found = _info(path)
+    if not found.is_file:
+        raise FileNotFoundError("there is no such object")
+    return found.size, found.mtime_ns
 
 
 def names_in(folder: str) -> list[str]:
     """The names in a folder. Those of folders end in a slash."""
-    import pyarrow.fs
-
     with _store_of(folder) as (store, key):
-        return [each.base_name + "/" * (not each.is_file) for each in store.get_file_info(pyarrow.fs.FileSelector(key))]
+        found = store.get_file_info(pyarrow.fs.FileSelector(key))
+    return [each.base_name if each.is_file else f"{each.base_name}/" for each in found]
 
 
 def write(path: str, content: bytes) -> None:
@@ -122,8 +131,13 @@ def write(path: str, content: bytes) -> None:
         output.write(content)
 
 
+def _info(path: str) -> pyarrow.fs.FileInfo:
+    with _store_of(path) as (store, key):
+        return store.get_file_info(key)
+
+
 @contextlib.contextmanager
-def _store_of(path: str) -> Iterator[tuple["FileSystem", str]]:
+def _store_of(path: str) -> Iterator[tuple[pyarrow.fs.FileSystem, str]]:
     """A path's store, and its name there. Inside, any error but a missing file becomes a `StoreError`."""
     scheme, _, key = path.partition("://")
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
@@ -142,8 +156,6 @@ def _store_of(path: str) -> Iterator[tuple["FileSystem", str]]:
 @functools.cache
 def _region_of(bucket: str) -> str | None:
     """None leaves it to AWS_REGION, as for a bucket in one of AWS's separate partitions."""
-    import pyarrow.fs
-
     try:
         return str(pyarrow.fs.resolve_s3_region(bucket))
     except OSError:
@@ -151,9 +163,7 @@ def _region_of(bucket: str) -> str | None:
 
 
 @functools.cache
-def _connect(scheme: str, endpoint: str | None, region: str | None) -> "FileSystem":
-    import pyarrow.fs
-
+def _connect(scheme: str, endpoint: str | None, region: str | None) -> pyarrow.fs.FileSystem:
     if scheme == "gs":
         return pyarrow.fs.GcsFileSystem(retry_time_limit=_GCS_RETRY_TIME)
     return pyarrow.fs.S3FileSystem(

@@ -9,8 +9,8 @@ from ginfeed.registry.core import hashing
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.draws import Draws
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
 from ginfeed.registry.core.parameters import Between, Count
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.source import Source, Split
 
 _CLASSES = ("background", "circle", "square", "triangle", "cross")

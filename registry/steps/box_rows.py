@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from ginfeed.registry.core.fields import INSTANCE_MASKS, Example, Kind
+from ginfeed.registry.core.fields import INSTANCE_MASKS, Kind
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import mask_bits
 from ginfeed.registry.steps.trace_state import TraceState
 

@@ -13,8 +13,8 @@ from ginfeed.registry.core import hashing
 from ginfeed.registry.core.draws import Draw, Draws, Shape
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import PER_PIXEL, SPATIAL, Example, Kind
-from ginfeed.registry.core.tensor_types import BoolLike, FloatLike, IntLike
+from ginfeed.registry.core.fields import PER_PIXEL, SPATIAL, Kind
+from ginfeed.registry.core.tensor_types import BoolLike, Example, FloatLike, IntLike
 from ginfeed.registry.geometry import transforms
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.kernels.resample import ImageSize, image_size

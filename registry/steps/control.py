@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
-from ginfeed.registry.core.tensor_types import IntLike
+from ginfeed.registry.core.tensor_types import Example, IntLike
 
 _CONDITION = "valid"  # the branch output that carries its conditions; no field can have this name
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.transforms import Geometry
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.numpy_fields import Arrays

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example, Kind
+from ginfeed.registry.core.fields import Kind
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.context import Context
 
 Value: TypeAlias = np.ndarray | np.generic | bytes  # a tensor in NumPy, where one string is bytes

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.steps import numpy_fields, probe_examples
 from ginfeed.registry.steps.bound_entry import BoundEntry

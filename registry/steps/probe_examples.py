@@ -4,7 +4,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from ginfeed.registry.core.fields import PER_PIXEL, Example, Kind
+from ginfeed.registry.core.fields import PER_PIXEL, Kind
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.numpy_fields import Arrays
 

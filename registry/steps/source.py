@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import Example, Kind
+from ginfeed.registry.core.fields import Kind
+from ginfeed.registry.core.tensor_types import Example
 
 
 class Split(abc.ABC):

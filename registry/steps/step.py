@@ -11,7 +11,7 @@ from ginfeed.registry.core import faults
 from ginfeed.registry.core.draws import Draws
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.errors import ConfigError, Error
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps import box_rows, numpy_steps, scheduling
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.context import Context, enter_step, running_step, scratch_context, state_of

@@ -10,8 +10,8 @@ import tensorflow as tf
 from ginfeed.registry.core.draws import Draw
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import DENSE, Example, Kind, kind_by_name
-from ginfeed.registry.core.tensor_types import BoolLike
+from ginfeed.registry.core.fields import DENSE, Kind, kind_by_name
+from ginfeed.registry.core.tensor_types import BoolLike, Example
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.control import Conditions
 from ginfeed.registry.steps.draw_table import DrawTable, TableValues

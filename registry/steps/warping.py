@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Example
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.geometry.transforms import Affine, Crop, Geometry, MoveVectors, Pad, Resize, apply_transform

@@ -191,13 +191,13 @@ print(sum(name.endswith("before_optimizations.txt") for name in os.listdir("{tmp
 
 
 def test_restore_size_undoes_padding_and_enlarging(tmp_path):
-    pipe = deeplab(pairs(tmp_path, [(11, 17)], "val"), "IMAGE_SIZE = 70", "augment.resize_to_range.min_size = 41")
+    pipe = deeplab(pairs(tmp_path, [(11, 17)], "val"), "IMAGE_SIZE = 71", "augment.resize_to_range.min_size = 41")
     row = at_once(pipe, "val")
     sizes = row["resized_size"], row["original_size"]
     np.testing.assert_array_equal(
         ginfeed.restore_size(row["mask"][..., 0] + 2**30, *sizes), ids(11, 17, dtype=int) + 2**30
     )
-    ramp = np.tile(np.arange(70.0)[:, None], (70, 1, 2))
+    ramp = np.tile(np.arange(71.0)[:, None], (71, 1, 2))
     np.testing.assert_allclose(ginfeed.restore_size(ramp, *sizes)[5, :, 1], np.linspace(0, 62, 17), atol=1e-4)
     with pytest.raises(ginfeed.DataError, match="upsample a coarse prediction"):
         ginfeed.restore_size(ramp[:9, :9], *sizes)

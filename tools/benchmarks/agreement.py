@@ -17,7 +17,7 @@ from absl import flags
 from PIL import Image
 
 import ginfeed
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.tools.benchmarks import contestants
 from ginfeed.tools.benchmarks.peers.summaries import SAMPLES, summary
 from ginfeed.tools.support import console

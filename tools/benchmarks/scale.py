@@ -47,7 +47,7 @@ def _write_data(root: pathlib.Path) -> dict[str, str]:
     """Writes the data sets, and returns each one's location by its name in the table."""
     import tensorflow as tf
 
-    from ginfeed.registry.sources.records.manifest import Manifest
+    from ginfeed.registry.sources.records.pack_manifest import PackManifest
 
     Image.new("RGB", (1, 1)).save(image := io.BytesIO(), "PNG")
     example = tf.train.Example()
@@ -66,7 +66,7 @@ def _write_data(root: pathlib.Path) -> dict[str, str]:
     for name, target in links.items():
         (root / name).symlink_to(root / target)
     ten_times = [f"../shards/{name}" for name in shards] * 10
-    Manifest(complete=True, splits={"train": ten_times}).write(f"{root}/shards10")
+    PackManifest(complete=True, splits={"train": ten_times}).write(f"{root}/shards10")
     for name in ("shards", "shards10"):  # indexes them
         ginfeed.load(data=f"tfrecord:{root / name}", batch_size=1).info("train")
     kinds = {"TFRecords": f"tfrecord:{root}/shards", "folder": f"folder:{root}/folder"}

@@ -28,7 +28,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(invocation: Invocation) -> None:
-    from ginfeed.registry.sources import index_cache
+    from ginfeed.registry.sources import cache
     from ginfeed.runtime import cache_folder
 
     given = invocation.flags
@@ -38,7 +38,7 @@ def main(invocation: Invocation) -> None:
         _fill(invocation)
     elif invocation.gin_files or given.data or given.split or given.gin_param or given.batch_size:
         raise ConfigError("All data sets share the cache, so only --fill takes a config or data. Drop them, or add it.")
-    print(f"{'Removed from' if given.clear else 'Kept in'} {index_cache.root()}:")
+    print(f"{'Removed from' if given.clear else 'Kept in'} {cache.root()}:")
     for kind in [given.only] if given.only else _CONTENTS:
         count, size = (cache_folder.clear if given.clear else cache_folder.usage)(kind)
         print(f"  {kind:11}{count:>8,} files{size / 1e6:>13,.1f} MB  {_CONTENTS[kind]}")

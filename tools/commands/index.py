@@ -26,12 +26,12 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 
 def main(invocation: Invocation) -> None:
-    from ginfeed.registry.sources import index_cache
+    from ginfeed.registry.sources.records import shard_cache
 
     if not invocation.flags.share:
         _index(invocation)
         return
-    with index_cache.sharing() as written:
+    with shard_cache.sharing() as written:
         _index(invocation).source.identity()  # the fingerprint needs every split
     folders = sorted({os.path.dirname(path) for path in written})
     print(printable(f"Shared in {', '.join(folders)}") if folders else "This data has no shards, so no index to share.")

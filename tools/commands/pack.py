@@ -31,7 +31,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 
 def main(invocation: Invocation) -> None:
     from ginfeed.data.mixture import Mixture
-    from ginfeed.registry.sources import filesystem
+    from ginfeed.registry.sources import storage
     from ginfeed.runtime.engine import Engine
     from ginfeed.tools.support import pack_images, pack_shards
 
@@ -50,7 +50,7 @@ def main(invocation: Invocation) -> None:
         for name, part in mixture.parts.items():
             if own := [each[name] for each in specs if name in each]:
                 alone = Engine(engine.config)
-                alone.data, packed[name] = part, f"tfrecord:{(out := filesystem.join(given.out, name))}"
+                alone.data, packed[name] = part, f"tfrecord:{(out := storage.join(given.out, name))}"
                 pack(alone, own, out=out)
         print(f"Read it with DATA = {packed!r}")
     if engine.config.select:

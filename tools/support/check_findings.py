@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ginfeed.registry.core import similar_names
 from ginfeed.registry.core.errors import DataError, UnfitDataError
+from ginfeed.registry.sources.rules.classes import similar_classes
+from ginfeed.registry.sources.rules.splits import similar_splits
 from ginfeed.runtime.engine import Engine
 from ginfeed.tools.support import reading
 from ginfeed.tools.support.check_example import ExampleFacts, Inspector
@@ -134,10 +135,10 @@ def _box_findings(facts: ExampleFacts) -> Iterator[tuple[str, str]]:
 
 def _check_names(engine: Engine, report: Report) -> None:
     said = {finding.kind for finding in report.findings}  # by the source
-    for group in () if "similar_classes" in said else similar_names.similar_classes(report.class_names or ()):
+    for group in () if "similar_classes" in said else similar_classes(report.class_names or ()):
         report.add("similar_classes", "the classes", f"{' and '.join(map(repr, group))} each have their own label.")
     if "similar_splits" not in said:
-        for one, other in similar_names.similar_splits(engine.source.splits):
+        for one, other in similar_splits(engine.source.splits):
             report.add("similar_splits", "the splits", f"'{one}' and '{other}' are read as two.")
 
 

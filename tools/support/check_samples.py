@@ -10,7 +10,8 @@ import tensorflow as tf
 from ginfeed.config.settings import sources_of
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_by_name
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Kind, kind_by_name
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.steps.source import example_at
 from ginfeed.runtime.engine import Engine

@@ -9,8 +9,7 @@ from absl import flags
 import ginfeed
 
 if TYPE_CHECKING:
-    from ginfeed.registry.core.similar_names import usual_split_name
-from ginfeed.runtime.engine import Engine
+    from ginfeed.runtime.engine import Engine
 
 
 def define_common_flags(flag_values: flags.FlagValues) -> None:
@@ -62,6 +61,8 @@ class Invocation:
     def one_split(self, engine: "Engine") -> str:
         """The split in `--split`, or else `train`, or else the data's first."""
         splits = self.splits(engine)
+        from ginfeed.registry.sources.rules.splits import usual_split_name
+
         return next((name for name in splits if usual_split_name(name) == "train"), splits[0])
 
     def is_training(self, engine: "Engine", split: str) -> bool:

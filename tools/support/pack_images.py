@@ -12,7 +12,8 @@ from PIL import Image
 from ginfeed.config.settings import Config
 from ginfeed.registry.codecs import band_files, image_files, lost_pictures, pillow_files, python_files, raw_pixels
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, Example, Kind, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, Kind, kind_in
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.decoders import probing
 from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.geometry import annotations

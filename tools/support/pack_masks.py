@@ -6,7 +6,15 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from ginfeed.registry.codecs import band_files, exif, instance_masks, pillow_files, pillow_masks
+from ginfeed.registry.codecs import (
+    band_files,
+    drawn_masks,
+    exif,
+    instance_masks,
+    mask_strings,
+    pillow_files,
+    pillow_masks,
+)
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.core.fields import INSTANCE_MASKS
 from ginfeed.tools.support import pack_bands
@@ -34,6 +42,8 @@ def encode_mask(name: str, mask: bytes | np.ndarray, size: Size, shrunk: Size, o
     """Shrinks and encodes a mask. A PNG keeps its mode, so that the config's decoder finds the same values in it."""
     if isinstance(mask, bytes) and size == shrunk:
         return mask
+    if isinstance(mask, bytes) and mask.startswith(drawn_masks.START):
+        return drawn_masks.resized(mask, size, shrunk)
     if options.has_threshold:
         return _encode_picture(name, mask, size, shrunk, options.apply_exif)
     if isinstance(mask, np.ndarray):
@@ -90,7 +100,7 @@ def encode_instances(masks: np.ndarray, size: Size, shrunk: Size, orientation: i
             bits = exif.upright_array(instance_masks.decode(masks, stored_size, len(masks)).numpy(), orientation)
         bits = pack_bands.resized(bits, shrunk, Image.Resampling.NEAREST)
         planes = (bits[..., number // 32] >> number % 32 & 1 for number in range(len(masks)))
-        return np.array(list(map(_rle, planes)), object)
+        return np.array(list(map(mask_strings.encode_pixels, planes)), object)
     if len(masks) and masks.shape[1:] != size[::-1]:
         raise ConfigError(
             f"its {INSTANCE_MASKS} is {list(masks.shape)}, and records hold only masks of the image's height and "
@@ -99,9 +109,4 @@ def encode_instances(masks: np.ndarray, size: Size, shrunk: Size, orientation: i
     if ((masks != 0) & (masks != masks.max(initial=0))).any():
         raise DataError(f"its {INSTANCE_MASKS} has several values but 0. Give 0 and 1, as in `masks > 0.5`.")
     small = (pack_bands.resized(mask[..., None], shrunk, Image.Resampling.NEAREST)[..., 0] for mask in masks)
-    return np.array(list(map(_rle, small)), object)
-
-
-def _rle(mask: np.ndarray) -> bytes:
-    changes = np.flatnonzero(np.diff(mask.ravel("F") != 0, prepend=False))
-    return instance_masks.encode_rle(np.diff(changes, prepend=0, append=mask.size).tolist(), *mask.shape)
+    return np.array(list(map(mask_strings.encode_pixels, small)), object)

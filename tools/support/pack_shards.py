@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import fcntl
 import functools
 import itertools
 import logging
@@ -16,10 +15,11 @@ import tensorflow as tf
 from ginfeed.data.selection import split_names
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Example, kind_in
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, kind_in
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.core.text import printable
-from ginfeed.registry.sources import file_fields, filesystem
-from ginfeed.registry.sources.records import manifest
+from ginfeed.registry.sources import cache, file_fields, storage
+from ginfeed.registry.sources.records import pack_manifest
 from ginfeed.registry.sources.records.record_fields import BOX_KINDS, LABELS, WITHHELD_BOXES
 from ginfeed.registry.sources.records.tfrecord import DEFAULT_KEYS
 from ginfeed.registry.steps.source import example_at
@@ -35,8 +35,8 @@ _log = logging.getLogger("ginfeed")
 
 def pack(engine: Engine, splits: Sequence[str], *, out: str, repack: Repacker, shard_bytes: int) -> None:
     """Writes these splits into the folder `out`. Shards get their final names only once all are written."""
-    source, folder = engine.source, filesystem.absolute(out)
-    if filesystem.needs_python(folder):
+    source, folder = engine.source, storage.absolute(out)
+    if storage.needs_python(folder):
         raise DataError(f"Cannot pack into {out}. Give --out a local folder, and upload that.")
     packers = {"_".join(split_names(split, source)): _Packer(engine, split, repack) for split in splits}
     label_counts = [packer.max_labels for packer in packers.values() if packer.max_labels]
@@ -56,7 +56,7 @@ def pack(engine: Engine, splits: Sequence[str], *, out: str, repack: Repacker, s
                 shards[name].append(f"{_file_name(name)}-{number:05}-of-{len(counts):05}.tfrecord")
                 num_records[shards[name][-1]] = count
                 tf.io.gfile.rename(path, f"{folder}/{shards[name][-1]}")
-        manifest.Manifest(
+        pack_manifest.PackManifest(
             complete=True,
             splits=shards,
             class_names=None if source.class_names is None else list(source.class_names),
@@ -180,30 +180,30 @@ def _serialise(example: Example, fields: Sequence[str]) -> bytes:
         stored = getattr(record.features.feature[DEFAULT_KEYS.get(name, name)], kind)
         stored.SetInParent()  # so that an empty list has a type too
         stored.value.extend(listed)
-    if (size := record.ByteSize()) > filesystem.MAX_RECORD_BYTES:
-        raise DataError(f"it takes {size:,} bytes, and the limit is {filesystem.MAX_RECORD_BYTES:,}. Set --max_side.")
+    if (size := record.ByteSize()) > storage.MAX_RECORD_BYTES:
+        raise DataError(f"it takes {size:,} bytes, and the limit is {storage.MAX_RECORD_BYTES:,}. Set --max_side.")
     return record.SerializeToString(deterministic=True)
 
 
 @contextlib.contextmanager
 def _locked(folder: str) -> Iterator[bool]:
     """Keeps other packs out, and yields whether it can. The system releases the lock of a pack that is killed."""
-    if filesystem.is_remote(folder):
+    if storage.is_remote(folder):
         yield False
         return
     with contextlib.ExitStack() as stack:
         is_locked = False
         try:
-            fcntl.flock(stack.enter_context(open(f"{folder}/{_LOCK_NAME}", "ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(cache.lock(f"{folder}/{_LOCK_NAME}").acquire(blocking=False))
             is_locked = True
-        except BlockingIOError:
+        except TimeoutError:
             raise ConfigError(f"Another pack is writing to {folder}. Stop it, or give --out a new folder.") from None
-        except OSError:  # some network file systems have no locks
+        except (OSError, NotImplementedError):  # some network file systems have no locks
             pass
         try:
             yield is_locked
         finally:
-            if not manifest.is_unfinished(folder):  # or two later packs could each lock a file of this name
+            if not pack_manifest.is_unfinished(folder):  # or two later packs could each lock a file of this name
                 with contextlib.suppress(OSError):
                     os.remove(f"{folder}/{_LOCK_NAME}")
 
@@ -211,7 +211,7 @@ def _locked(folder: str) -> Iterator[bool]:
 def _start_pack(folder: str, *, is_alone: bool) -> None:
     """Marks the folder as being packed. It removes nothing but what an interrupted pack has left."""
     names = [name for name in tf.io.gfile.listdir(folder) if not name.startswith(".") and name != "lost+found"]
-    if names and not manifest.is_unfinished(folder):
+    if names and not pack_manifest.is_unfinished(folder):
         raise ConfigError(f"{folder} is not empty. Give --out a new folder, or remove this one first.")
     parts = list(filter(_SHARD_NAME.fullmatch, names))
     if parts and not is_alone:
@@ -220,7 +220,7 @@ def _start_pack(folder: str, *, is_alone: bool) -> None:
         )
     for name in parts:
         tf.io.gfile.remove(f"{folder}/{name}")
-    manifest.Manifest(complete=False).write(folder)
+    pack_manifest.PackManifest(complete=False).write(folder)
 
 
 def _write_parts(packer: _Packer, prefix: str, shard_bytes: int) -> dict[str, int]:

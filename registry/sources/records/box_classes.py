@@ -69,7 +69,8 @@ def labels_in(splits: Sequence[Records], id_key: str, name_key: str) -> dict[Lab
 
 def of_names(labels: Collection[Label]) -> BoxClasses:
     """The classes that the labels alone give: by rising id or, if there are no ids, in the order of their names."""
-    if not (ids := sorted({own_id for own_id, _ in labels if own_id is not None})):
+    ids = sorted({own_id for own_id, _ in labels if own_id is not None})
+    if not ids:
         return BoxClasses(ids=None, aliases=tuple((name,) for name in sorted({name for _, name in labels})))
     names = {own_id: (name,) for own_id, name in reversed(list(labels)) if name}
     return BoxClasses(ids=tuple(ids), aliases=tuple(names.get(own_id, ()) for own_id in ids))
@@ -79,7 +80,9 @@ def of_detection_records(labels: Mapping[Label, str], label_map: str | None, sha
     """The classes of Object Detection API records: those of `label_map`, or else those that their boxes have."""
     if label_map:
         return _of_label_map(label_map, labels)
-    if misfit := _misfit(classes := of_names(labels), labels):
+    classes = of_names(labels)
+    misfit = _misfit(classes, labels)
+    if misfit:
         other = next((f"{_shown(x)} in {at}" for x, at in labels.items() if x[0] == misfit[0] and x[1]), "")
         raise DataError(
             f"{labels[misfit]} has a box with {_shown(misfit)}, but "
@@ -98,7 +101,8 @@ def of_detection_records(labels: Mapping[Label, str], label_map: str | None, sha
             text = "The classes are those that the boxes have, and this label map has other names, ids or classes."
             notices.warn("unread_label_map", path, text, f"To use it, bind source.tfrecord.label_map = {path!r}.")
         return classes
-    if (ids := classes.ids) and (ids[0] > 1 or ids[-1] - ids[0] >= len(ids)):
+    ids = classes.ids
+    if ids and (ids[0] > 1 or ids[-1] - ids[0] >= len(ids)):
         text = f"The boxes use only {len(ids):,} of the ids up to {ids[-1]:,}, and those become 0 to {len(ids) - 1:,}."
         remedy = "So that other records get the same numbers, bind source.tfrecord.label_map to the .pbtxt file."
         notices.warn("class_id_gaps", shards[0], text, remedy)
@@ -110,7 +114,8 @@ def _of_label_map(path: str, labels: Mapping[Label, str]) -> BoxClasses:
     if "background" in label_map.get(0, ()) and not any(own_id == 0 or name == "background" for own_id, name in labels):
         del label_map[0]  # the API reserves this item
     classes = BoxClasses(ids=tuple(label_map), aliases=tuple(label_map.values()))
-    if misfit := _misfit(classes, labels):
+    misfit = _misfit(classes, labels)
+    if misfit:
         raise DataError(
             f"{path} has no item with {_shown(misfit)}, which a box in {labels[misfit]} has. Add it, or remove "
             "source.tfrecord.label_map."
@@ -124,7 +129,8 @@ def _misfit(classes: BoxClasses, labels: Collection[Label]) -> Label | None:
 
 def _shown(label: Label) -> str:
     own_id, name = label
-    return " and ".join([f"the id {own_id}"] * (own_id is not None) + [f"the name {name!r}"] * bool(name))
+    parts = ["" if own_id is None else f"the id {own_id}", f"the name {name!r}" if name else ""]
+    return " and ".join(filter(None, parts))
 
 
 def _labels(example: tf.train.Example, id_key: str, name_key: str) -> list[Label]:

@@ -5,15 +5,14 @@ import itertools
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sized
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import pyarrow
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import filesystem, parquet_files
-
-if TYPE_CHECKING:
-    from pyarrow import Array, RecordBatch
+from ginfeed.registry.sources import storage
+from ginfeed.registry.sources.formats import parquet_files
 
 LENGTHS = ":lengths"  # ends the key that has the length of each inner list, where a list of lists was flattened
 
@@ -29,10 +28,10 @@ class Converter(NamedTuple):
 
 
 def _write_array_record(shard: str, destination: str) -> None:
-    if not filesystem.needs_python(shard):
+    if not storage.needs_python(shard):
         _write_records(_array_records(shard, shard), destination)
         return
-    with tempfile.NamedTemporaryFile() as download, filesystem.open_file(shard) as file:
+    with tempfile.NamedTemporaryFile() as download, storage.open_file(shard) as file:
         shutil.copyfileobj(file, download)
         download.flush()
         _write_records(_array_records(download.name, shard), destination)
@@ -69,11 +68,10 @@ PARQUET_COLUMNS = Converter("from_parquet_columns", _write_parquet_columns)
 NESTED_PARQUET = Converter("from_nested_parquet", functools.partial(_write_parquet_columns, nested=True), "nested")
 
 
-def leaves(batch: "RecordBatch", *, nested: bool) -> dict[str, "Array"]:
+def leaves(batch: pyarrow.RecordBatch, *, nested: bool) -> dict[str, pyarrow.Array]:
     """The columns, with structs taken apart as `column/member`. If `nested`, lists of structs are too."""
-    import pyarrow
 
-    def below(key: str, array: "Array") -> Iterator[tuple[str, "Array"]]:
+    def below(key: str, array: pyarrow.Array) -> Iterator[tuple[str, pyarrow.Array]]:
         inner = getattr(array.type, "value_type", None)
         if pyarrow.types.is_struct(array.type):
             members = zip(array.type, array.flatten(), strict=True)
@@ -90,10 +88,8 @@ def leaves(batch: "RecordBatch", *, nested: bool) -> dict[str, "Array"]:
     return dict(itertools.chain.from_iterable(map(below, batch.schema.names, batch.columns)))
 
 
-def _cells(array: "Array", nested: bool) -> list[object]:
+def _cells(array: pyarrow.Array, nested: bool) -> list[object]:
     """A column's values. Times and deeper lists never become Python's, which cannot hold all times."""
-    import pyarrow
-
     inner = getattr(array.type, "value_type", array.type)
     inner = getattr(inner, "value_type", inner) if nested else inner
     if pyarrow.types.is_temporal(inner) or pyarrow.types.is_nested(inner):

@@ -9,8 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import filesystem
-from ginfeed.registry.sources.records import shard_files
+from ginfeed.registry.sources import storage
 
 EXTENSION = ".pbtxt"
 MAX_BYTES = 2**22
@@ -36,16 +35,14 @@ def beside(shards: Iterable[str]) -> list[str]:
     found: list[str] = []
     for folder in [*folders, *(above if len(above) == 1 < len(folders) else ())]:
         with contextlib.suppress(DataError):  # one may be allowed to read shards, and not to list them
-            names = (name for name in shard_files.names_in(folder) if name.endswith(EXTENSION) and name[0] != ".")
-            found += (filesystem.join(folder, name) for name in names)
+            names = (name for name in storage.names_in(folder) if name.endswith(EXTENSION) and name[0] != ".")
+            found += (storage.join(folder, name) for name in names)
     return found
 
 
 def read(path: str) -> LabelMap:
     """A file's classes. An item's other parts, such as its keypoints, are passed over."""
-    with filesystem.reading(path), filesystem.open_file(path) as file:
-        if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise DataError(f"{path} is larger than the {MAX_BYTES:,} bytes that a label map may have.")
+    content = storage.read_bytes(path, MAX_BYTES)
     try:
         items = text_format.Parse(content.decode("utf-8-sig"), _message_type()(), allow_unknown_field=True).item
     except (text_format.ParseError, ValueError, RecursionError) as error:
@@ -54,7 +51,8 @@ def read(path: str) -> LabelMap:
         raise DataError(f"{path} has no item, such as item {{ id: 1 name: 'cat' }}.")
     label_map: LabelMap = {}
     for number, item in enumerate(items, 1):
-        if not item.HasField("id") or not (names := tuple(filter(None, [item.display_name, item.name]))):
+        names = tuple(filter(None, [item.display_name, item.name]))
+        if not item.HasField("id") or not names:
             raise DataError(f"{path}: item {number} needs an id and a name.")
         label_map[item.id] = label_map.get(item.id, ()) + names  # the API lets several names share an id
     return dict(sorted(label_map.items()))

@@ -3,17 +3,20 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 
+import pyarrow
 import tensorflow as tf
 
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.parameters import Count
-from ginfeed.registry.sources import box_formats, file_fields, filesystem, index_cache, parquet_files
-from ginfeed.registry.sources.box_formats import BoxFormat
-from ginfeed.registry.sources.records import converters, record_boxes, shard_files
+from ginfeed.registry.sources import file_fields, storage
+from ginfeed.registry.sources.formats import parquet_files
+from ginfeed.registry.sources.records import converters, record_boxes, shard_cache, shard_files
 from ginfeed.registry.sources.records.record_fields import DEFAULT_MASK_KEYS, Features, ParseOptions
 from ginfeed.registry.sources.records.record_source import RecordSource
 from ginfeed.registry.sources.records.shard_names import ShardFormat
+from ginfeed.registry.sources.rules import box_formats
+from ginfeed.registry.sources.rules.box_formats import BoxFormat
 from ginfeed.registry.steps.source import Source
 
 _FORMAT = ShardFormat("Parquet", "parquet|pq")
@@ -42,7 +45,8 @@ class ParquetSource(RecordSource):
 
     def _check_needs_no_format(self, key: str) -> None:
         """Only a flat list under `boxes`, or under a bound key, has a default format."""
-        depths = _leaf_depths(shard := _typical(self._shards))
+        shard = _typical(self._shards)
+        depths = _leaf_depths(shard)
         depth = depths.get(key, depths.get(f"{key}/xmin"))
         if depth is None or (depth == 1 and key in depths and (key == "boxes" or "boxes" in self._options.features)):
             return
@@ -65,7 +69,7 @@ def _check_embedded(first: tf.train.Example, key: str, where: str) -> None:
     content, path = record_boxes.values(first, key), record_boxes.values(first, f"{key}/path")
     value = next(iter(content or path), None)
     text = value.decode(errors="replace") if isinstance(value, bytes) and len(value) < _MAX_PATH_BYTES else ""
-    if text and (not content or (text.isprintable() and filesystem.IMAGE_NAME.fullmatch(text))):
+    if text and (not content or (text.isprintable() and storage.IMAGE_NAME.fullmatch(text))):
         raise DataError(
             f"{where}: the images under '{key}' are not embedded. It has only a path, {text!r}. Write the files again "
             "with their bytes. With Hugging Face's datasets, for an Image column: dataset.with_format('arrow')"
@@ -103,7 +107,7 @@ def parquet(
         box_format=box_format,
     )
     files = [file for split in shards.values() for file in split]
-    schemas = dict(zip(files, index_cache.map_shards(_columns, files, "Reading schemas"), strict=True))
+    schemas = dict(zip(files, shard_cache.map_shards(_columns, files, "Reading schemas"), strict=True))
     columns = {name: metadata for each in schemas.values() for name, metadata in each.items()}
     keys = _leaf_depths(_typical(shards))
     image_columns = [name for name, metadata in columns.items() if metadata.get("_type") == "Image"]
@@ -130,12 +134,13 @@ def parquet(
         converter=converters.NESTED_PARQUET if box_format else converters.PARQUET_COLUMNS,
         class_names=names if names or label in keys else box_names,
         box_class_names=box_names,
+        may_be_empty=True,  # Spark writes such files, and a footer shows that one is whole
     )
 
 
 def _class_table(descriptions: Mapping[str, dict[str, object]], key: str) -> tuple[str, ...] | None:
     """The class names that each file's description of one feature gives."""
-    tables = {names: file for file, each in descriptions.items() if (names := _class_names(each))}
+    tables = {_class_names(each): file for file, each in descriptions.items() if _class_names(each)}
     if len(tables) > 1:
         one, other, *_ = tables.values()
         raise DataError(f"{one} and {other} list different classes for '{key}'. Write them with one class table.")
@@ -149,14 +154,12 @@ def _leaf_depths(shard: str) -> dict[str, int]:
         return 1 + depth(kind.value_type) if hasattr(kind, "value_field") and hasattr(kind, "value_type") else 0
 
     def build() -> bytes:
-        import pyarrow
-
         with parquet_files.opened(shard) as file:
             empty = pyarrow.RecordBatch.from_pylist([], file.schema_arrow)
             flat, nested = (converters.leaves(empty, nested=each) for each in (False, True))
         return json.dumps({key: depth(array.type) + (key not in flat) for key, array in nested.items()}).encode()
 
-    return json.loads(index_cache.cached("columns:depths", shard, build))
+    return json.loads(shard_cache.cached("columns:depths", shard, build))
 
 
 def _columns(shard: str) -> _Columns:
@@ -166,7 +169,7 @@ def _columns(shard: str) -> _Columns:
             metadata = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
             return json.dumps({name: _lookup(metadata, "info", "features", name) for name in schema.names}).encode()
 
-    return json.loads(index_cache.cached("columns", shard, build))
+    return json.loads(shard_cache.cached("columns", shard, build))
 
 
 def _lookup(tree: object, *path: str) -> dict[str, object]:

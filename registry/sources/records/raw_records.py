@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from ginfeed.registry.codecs import file_parts, raw_pixels
 from ginfeed.registry.codecs.byte_strings import part
-from ginfeed.registry.core.fields import Example, kind_in
+from ginfeed.registry.core.fields import kind_in
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.geometry.transforms import Crop
 from ginfeed.registry.kernels.resample import Patch

@@ -11,12 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
-from ginfeed.registry.sources import box_formats
-from ginfeed.registry.sources.box_formats import BoxFormat
 from ginfeed.registry.sources.records.converters import LENGTHS
 from ginfeed.registry.sources.records.record_fields import CORNERS, ParseOptions, checked
+from ginfeed.registry.sources.rules import box_formats
+from ginfeed.registry.sources.rules.box_formats import BoxFormat
 
 # The Object Detection API's keys
 API_BOXES, API_IDS, API_NAMES = "image/object/bbox", "image/object/class/label", "image/object/class/text"
@@ -99,7 +99,7 @@ def converted(
             f"source.{options.source}.box_format = '{box_format.removeprefix('rel_')}'."
         )
         boxes = checked(boxes, ~tf.reduce_any(boxes >= box_formats.FRACTIONS_BELOW), message)
-    example["boxes"] = box_formats.to_xyxy(boxes, box_format)
+    example["boxes"] = box_formats.to_xyxy(boxes, box_format, tf.stack)
     for flag in (flag for flag, flag_key in API_FLAGS.items() if keys.get(flag) == flag_key):
         # Writers leave the list empty if they have nothing to mark.
         missing = tf.where(tf.size(example[flag]) == 0, tf.shape(boxes)[0], 0)

@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Example, Kind, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind, kind_in
+from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.core.text import abbreviated
 from ginfeed.registry.sources import file_fields
-from ginfeed.registry.sources.box_formats import BoxFormat
 from ginfeed.registry.sources.records.converters import LENGTHS
-from ginfeed.registry.sources.records.shard_checks import abbreviated
+from ginfeed.registry.sources.rules.box_formats import BoxFormat
 
 Features = Mapping[str, str | None]  # each field's key, or None to go without the field
 Parse = Callable[[tf.Tensor], Example]  # of one serialised record
@@ -58,13 +59,12 @@ class ParseOptions:
         listed = ", ".join(sorted(k for k in present if not k.endswith(LENGTHS))[:_MAX_KEYS_LISTED]) or "none"
         flags = [flag for flag in self.box_flags if self.key(flag, default_keys.get(flag, ()), present) in present]
         for field in [*fields, *(flags if "boxes" in fields else [])]:
-            if (key := self.key(field, default_keys.get(field, ()), present)) is None:
+            key, kind = self.key(field, default_keys.get(field, ()), present), kind_in(fields, field)
+            if key is None:
                 continue
             if key in present:
                 chosen[field] = key
-            elif (kind := kind_in(fields, field)) not in ("mask", *DENSE) and not (
-                kind in BOX_KINDS and WITHHELD_BOXES in present
-            ):
+            elif kind not in ("mask", *DENSE) and not (kind in BOX_KINDS and WITHHELD_BOXES in present):
                 unlabelled = " If the data has no labels, map it to None, or leave it out of Pipeline.fields."
                 raise DataError(
                     f"{where} has no key '{key}' for the field '{field}'. Its keys are: {listed}. "
@@ -81,7 +81,8 @@ class ParseOptions:
 
     def report_unused(self, where: str, keys: Collection[str]) -> None:
         """Says which of a split's keys no field reads."""
-        if unused := sorted(set(keys) - {WITHHELD_BOXES}):
+        unused = sorted(set(keys) - {WITHHELD_BOXES})
+        if unused:
             text = f"No field reads {abbreviated([repr(key) for key in unused], _MAX_KEYS_LISTED)}."
             remedy = f"To read one, put NAME in EXTRA_FIELDS. {self.hint('NAME')}"
             notices.unused(where, text, remedy)

@@ -13,8 +13,9 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example
-from ginfeed.registry.sources import filesystem, index_cache
+from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.sources import storage
+from ginfeed.registry.sources.records import shard_cache
 from ginfeed.registry.sources.records.converters import Converter
 
 LEADING = 1000
@@ -38,17 +39,18 @@ class Records:
 
     def __init__(self, shards: Sequence[str], converter: Converter | None = None) -> None:
         self.shards, self._converter = list(shards), converter
-        self._unpacker = (converter.write, converter.variant) if converter else (index_cache.decompress, "")
-        self._seen = index_cache.Seen()
+        self._unpacker = (converter.write, converter.variant) if converter else (shard_cache.decompress, "")
+        self._seen = shard_cache.Seen()
         digest, files, offsets, sizes, checksums = hashlib.sha256(), [], [], [], []
-        for file, table in index_cache.map_shards(self._load, self.shards, "Indexing"):
+        for file, table in shard_cache.map_shards(self._load, self.shards, "Indexing"):
             digest.update(table.tobytes())
             files.append(file)
-            offsets.append((bounds := _bounds(table))[:-1])
+            bounds = _bounds(table)
+            offsets.append(bounds[:-1])
             sizes.append(bounds[-1])
             checksums.append(table[:, 1].view("<i4").copy())
         self.digest, self.files = digest.hexdigest(), files
-        self.is_remote = any(map(filesystem.is_remote, files))
+        self.is_remote = any(map(storage.is_remote, files))
         self.counts = [len(each) for each in offsets]
         self._starts = np.cumsum([0, *self.counts])
         with tf.init_scope(), tf.device("CPU"):
@@ -93,7 +95,8 @@ class Records:
         """Where the first intact record is, and its content."""
         stored = itertools.chain.from_iterable(map(self._stored, self.shards))
         for index, (data, is_intact) in enumerate(itertools.islice(stored, _MAX_DAMAGED_AT_START)):
-            if is_intact and (example := _parse_or_none(data)) is not None:
+            example = _parse_or_none(data) if is_intact else None
+            if example is not None:
                 return self.describe(index), example
         raise DataError(
             f"{self.describe(0)} is damaged or is not a tf.train.Example, and so are the records after it. "
@@ -103,7 +106,8 @@ class Records:
     def examples(self, shard: str) -> Iterator[tf.train.Example]:
         """A shard's intact records, in order."""
         for data, is_intact in self._stored(shard):
-            if is_intact and (example := _parse_or_none(data)) is not None:
+            example = _parse_or_none(data) if is_intact else None
+            if example is not None:
                 yield example
 
     def leading(self) -> Iterator[tf.train.Example]:
@@ -147,11 +151,11 @@ class Records:
         """`build` of each shard, cached under `key`. Raises if a shard has changed."""
 
         def of_shard(shard: str) -> bytes:
-            entry = index_cache.cached(key, shard, lambda: build(shard))
+            entry = shard_cache.cached(key, shard, lambda: build(shard))
             self._load(shard)
             return entry
 
-        return index_cache.map_shards(of_shard, self.shards, description)
+        return shard_cache.map_shards(of_shard, self.shards, description)
 
     def bounds(self, shard: str) -> tuple[str, np.ndarray]:
         """The file that holds a shard's records, where each starts in it, and where the last one ends."""
@@ -168,10 +172,11 @@ class Records:
     def _stored(self, shard: str) -> Iterator[tuple[bytes, bool]]:
         """Each record's bytes, and whether they have its checksum."""
         path, table = self._load(shard)
-        with filesystem.reading(path), filesystem.open_file(path) as file:
+        with storage.reading(path), storage.open_file(path) as file:
             for length, checksum in table.tolist():
                 data = file.read(length + _FRAME_BYTES)[_HEADER.size : -4]
-                if not (is_intact := _masked_crc(data) == checksum):
+                is_intact = _masked_crc(data) == checksum
+                if not is_intact:
                     self._check_storage(shard)
                 yield data, is_intact
 
@@ -181,24 +186,23 @@ class Records:
 
     def _load(self, shard: str) -> tuple[str, np.ndarray]:
         """The file to read, and each record's length and checksum."""
-        copy = index_cache.unpacked_path(shard, self._unpacker[1])
+        copy = shard_cache.unpacked_path(shard, self._unpacker[1])
 
         def build() -> bytes:
-            with filesystem.open_file(shard) as file:
-                start = file.read(_HEADER.size)
-            is_compressed = _checked_length(start) is None and index_cache.is_compressed(start)
+            start = storage.read_start(shard, _HEADER.size)
+            is_compressed = _checked_length(start) is None and shard_cache.is_compressed(start)
             if self._converter or is_compressed:
-                return _COPIED + index_cache.unpack(shard, *self._unpacker, lambda path: _scan(path, shard))
+                return _COPIED + shard_cache.unpack(shard, *self._unpacker, lambda path: _scan(path, shard))
             return _IN_PLACE + _scan(shard, shard)
 
         def table(entry: bytes) -> np.ndarray:
             return np.frombuffer(entry[1:], "<u4").reshape(-1, 2)
 
         def is_usable(entry: bytes) -> bool:
-            return entry[:1] == _IN_PLACE or index_cache.has_size(copy, _bounds(table(entry))[-1])
+            return entry[:1] == _IN_PLACE or shard_cache.has_size(copy, _bounds(table(entry))[-1])
 
         key = f"records:{self._converter.cache_key if self._converter else ''}"
-        entry = index_cache.cached(key, shard, build, is_usable)
+        entry = shard_cache.cached(key, shard, build, is_usable)
         self._seen.hold(shard, entry)
         return shard if entry[:1] == _IN_PLACE else copy, table(entry)
 
@@ -224,14 +228,13 @@ def verified(frame: bytes, checksum: int) -> bytes:
 
 def looks_like_records(path: str) -> bool:
     """Whether a file is empty, compressed, or starts with a valid TFRecord header."""
-    with filesystem.open_file(path) as file:
-        start = file.read(_HEADER.size)
-    return not start or _checked_length(start) is not None or index_cache.is_compressed(start)
+    start = storage.read_start(path, _HEADER.size)
+    return not start or _checked_length(start) is not None or shard_cache.is_compressed(start)
 
 
 def _scan(path: str, shard: str) -> bytes:
     """Each record's length and stored checksum, as two uint32. Errors name `shard`, of which `path` may be a copy."""
-    size = filesystem.file_size(path)
+    size = storage.file_size(path)
 
     def rows() -> Iterator[bytes]:
         offset, number, header = 0, 0, file.read(_HEADER.size)
@@ -240,19 +243,20 @@ def _scan(path: str, shard: str) -> bytes:
             if length is None and len(header) == _HEADER.size:
                 problem = "its header is damaged" if number else "this is no TFRecord file, or its start is damaged"
                 raise DataError(f"{where}: {problem}. Copy or write the shard again, or move it away.")
-            if length is not None and length > filesystem.MAX_RECORD_BYTES:
+            if length is not None and length > storage.MAX_RECORD_BYTES:
                 raise DataError(
-                    f"{where} has {length:,} bytes, and the limit is {filesystem.MAX_RECORD_BYTES:,}. "
+                    f"{where} has {length:,} bytes, and the limit is {storage.MAX_RECORD_BYTES:,}. "
                     "Write the shard again with smaller records."
                 )
-            if length is None or (offset := offset + length + _FRAME_BYTES) > size:
+            offset += (length or 0) + _FRAME_BYTES
+            if length is None or offset > size:
                 raise DataError(f"{where}: the shard is truncated. Copy or write it again.")
             file.seek(offset - 4)
             between = file.read(_FRAME_BYTES)
             yield header[:4] + between[:4]
             number, header = number + 1, between[4:]
 
-    with filesystem.open_file(path) as file:
+    with storage.open_file(path) as file:
         return b"".join(rows())
 
 

@@ -7,16 +7,17 @@ from collections.abc import Collection, Mapping, Sequence
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_in
+from ginfeed.registry.core.fields import kind_in
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import native
-from ginfeed.registry.sources import box_formats, index_cache
-from ginfeed.registry.sources.box_formats import BoxFormat
+from ginfeed.registry.sources import storage
 from ginfeed.registry.sources.object_stores import StoreError
 from ginfeed.registry.sources.records import (
     box_classes,
     raw_records,
     record_boxes,
     record_fields,
+    shard_cache,
     shard_checks,
 )
 from ginfeed.registry.sources.records.box_classes import BoxClasses
@@ -25,6 +26,8 @@ from ginfeed.registry.sources.records.raw_records import RawRecords
 from ginfeed.registry.sources.records.record_fields import BOX_KINDS, LABELS, WITHHELD_BOXES, Parse, ParseOptions
 from ginfeed.registry.sources.records.record_index import Records
 from ginfeed.registry.sources.records.record_split import RawSplit, RecordSplit
+from ginfeed.registry.sources.rules import box_formats
+from ginfeed.registry.sources.rules.box_formats import BoxFormat
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -41,6 +44,7 @@ class RecordSource(Source):
         class_ids: The classes' own ids, if the data declares them.
         num_classes: Their number, if only that is declared. Otherwise it is the highest label plus one.
         expected_counts: The number of records that each shard should have, if that is known.
+        may_be_empty: Whether a shard with no records is no sign of a failed copy.
         checksums: If false, a stream may read records that hold raw images in part, and so unverified.
     """
 
@@ -58,6 +62,7 @@ class RecordSource(Source):
         class_ids: Sequence[int] | None = None,
         num_classes: int | None = None,
         expected_counts: Mapping[str, int] | None = None,
+        may_be_empty: bool = False,
         checksums: bool = True,
     ) -> None:
         self._shards, self._options, self._default_keys, self._converter = shards, options, default_keys, converter
@@ -65,10 +70,11 @@ class RecordSource(Source):
         self._box_class_names, self._class_ids = box_class_names, None if class_ids is None else tuple(class_ids)
         self._declared_classes = num_classes if class_names is None else len(class_names)
         self._expected_counts, self._checksums = expected_counts or {}, checksums
+        self._may_be_empty = may_be_empty
         self._indexed: dict[str, Records] = {}
         # Declared classes were read just now, and are those of the shards as they are now.
         described = [shard for split in shards.values() for shard in split] if class_names or box_class_names else []
-        self._versions = dict(zip(described, index_cache.map_shards(_version, described, "Listing"), strict=True))
+        self._versions = dict(zip(described, shard_cache.map_shards(_version, described, "Listing"), strict=True))
 
     @property
     def splits(self) -> Sequence[str]:
@@ -76,27 +82,30 @@ class RecordSource(Source):
 
     @property
     def class_names(self) -> Sequence[str] | None:
-        return classes.names if (classes := self._usable_box_classes) else self._class_names
+        classes = self._usable_box_classes
+        return classes.names if classes else self._class_names
 
     @property
     def class_ids(self) -> Sequence[int] | None:
-        return classes.ids if (classes := self._usable_box_classes) else self._class_ids
+        classes = self._usable_box_classes
+        return classes.ids if classes else self._class_ids
 
     @property
     def num_classes(self) -> int | None:
-        if classes := self._usable_box_classes:
-            return len(classes.aliases) or None
+        if self._usable_box_classes:
+            return len(self._usable_box_classes.aliases) or None
         return self._declared_classes or self._counted_classes
 
     def open(self, split: str, fields: Sequence[str]) -> Split:
-        if not len(records := self._records(split)):
+        records = self._records(split)
+        if not len(records):
             raise DataError(f"The split '{split}' has no records in {records.shards[:1]}. Write its shards again.")
         where, first = self._first(records, with_boxes=any(kind_in(fields, field) in BOX_KINDS for field in fields))
         keys = self._keys_for(fields, first, where)
         self._report_unused(split, keys, first)
         for field in set(LABELS) & set(keys):
             self._options.check_not_multi_hot(first.features.feature[keys[field]].int64_list.value, keys[field], where)
-        if (key := keys.get("label")) and _is_withheld(first, key) and records.max_label(key) < 0:
+        if "label" in keys and _is_withheld(first, keys["label"]) and records.max_label(keys["label"]) < 0:
             del keys["label"]
         label_key = None if self._options.max_labels else keys.get("label")
         box_format = self._box_format(keys["boxes"], records, first, where) if "boxes" in keys else None
@@ -129,7 +138,8 @@ class RecordSource(Source):
         def has_boxes(example: tf.train.Example) -> bool:
             return any(record_boxes.numbers_in(example, key) for key in keys)
 
-        if not has_boxes(first) and (later := next(filter(has_boxes, records.leading()), None)) is not None:
+        later = None if has_boxes(first) else next(filter(has_boxes, records.leading()), None)
+        if later is not None:
             for key, feature in later.features.feature.items():
                 if not record_boxes.values(first, key):
                     first.features.feature[key].CopyFrom(feature)
@@ -176,8 +186,10 @@ class RecordSource(Source):
         stored, classes = dict(keys), None
         if box_format:
             stored |= record_boxes.stored_keys(stored.pop("boxes"), self._keys_in(first))
-        if self._numbers_boxes(keys.get("boxes_label"), first) and (classes := self._box_classes) is None:
-            raise DataError(self._two_class_lists(where))
+        if self._numbers_boxes(keys.get("boxes_label"), first):
+            classes = self._box_classes
+            if classes is None:
+                raise DataError(self._two_class_lists(where))
         parse_stored = self._parser(fields, stored, first, where)
 
         def parse(record: tf.Tensor) -> Example:
@@ -195,7 +207,8 @@ class RecordSource(Source):
 
     def _box_format(self, key: str, records: Records, first: tf.train.Example, where: str) -> BoxFormat:
         images = (record_boxes.numbers_in(example, key) for example in records.leading())
-        if not (bound := self._options.box_format):
+        bound = self._options.box_format
+        if not bound:
             is_api = key == record_boxes.API_BOXES and f"{key}/xmin" in first.features.feature
             return "rel_xyxy" if is_api else record_boxes.undeclared_format(self._options, key, images, where)
         if f"{key}/xmin" in self._keys_in(first) and not bound.endswith("xyxy"):
@@ -223,11 +236,14 @@ class RecordSource(Source):
         """The classes, if they have to be found from the labels of boxes. Those of images come first."""
         key = None
         for records in filter(len, map(self._records, self._shards)):
-            if (label := self._key_of("label", first := records.first()[1])) and not _is_withheld(first, label):
+            first = records.first()[1]
+            label = self._key_of("label", first)
+            if label and not _is_withheld(first, label):
                 return None
             if key is None:
                 first = self._first(records, with_boxes=True)[1]
-                key = found if self._numbers_boxes(found := self._key_of("boxes_label", first), first) else None
+                found = self._key_of("boxes_label", first)
+                key = found if self._numbers_boxes(found, first) else None
         return None if key is None else self._classes_under(key, [self._records(split) for split in self._shards])
 
     def _classes_under(self, key: str, splits: Sequence[Records]) -> BoxClasses:
@@ -259,17 +275,19 @@ class RecordSource(Source):
             records = Records(self._shards[split], self._converter)
             if self._versions:
                 for shard, now in zip(
-                    records.shards, index_cache.map_shards(_version, records.shards, "Listing"), strict=True
+                    records.shards, shard_cache.map_shards(_version, records.shards, "Listing"), strict=True
                 ):
                     if self._versions[shard] not in (None, now):
-                        raise index_cache.changed(shard)
+                        raise shard_cache.changed(shard)
             for shard, count in zip(records.shards, records.counts, strict=True):
-                if (expected := self._expected_counts.get(shard, count)) != count:
+                expected = self._expected_counts.get(shard, count)
+                if expected != count:
                     raise DataError(
                         f"{shard} has {count} records, and {expected} were written. Copy or write it again."
                     )
             if not self._expected_counts:
-                shard_checks.warn_of_counts(records.shards, records.counts)
+                counts = dict(zip(records.shards, records.counts, strict=True))
+                shard_checks.check_counts(split, counts, may_be_empty=self._may_be_empty)
             self._indexed[split] = records
         return self._indexed[split]
 
@@ -279,7 +297,8 @@ class RecordSource(Source):
         for records in filter(len, map(self._records, self._shards)):
             has_boxes = bool(self._options.box_format)
             first = self._first(records, with_boxes=has_boxes)[1]
-            if key := self._key_of("label", first) or (has_boxes and self._key_of("boxes_label", first)):
+            key = self._key_of("label", first) or (has_boxes and self._key_of("boxes_label", first))
+            if key:
                 highest = max(highest, records.max_label(key))
         return highest + 1 or None
 
@@ -287,7 +306,7 @@ class RecordSource(Source):
 def _version(shard: str) -> list[bytes] | None:
     """A shard's size and time of writing, which chmod leaves alone. A missing one is reported when its split opens."""
     with contextlib.suppress(DataError):
-        return index_cache.shard_version(shard).split()[:2]
+        return storage.version(shard).split()[:2]
     return None
 
 

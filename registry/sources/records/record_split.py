@@ -7,13 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.codecs import file_parts
-from ginfeed.registry.core.fields import Example
+from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import native
-from ginfeed.registry.sources import filesystem, index_cache
+from ginfeed.registry.sources import storage
 from ginfeed.registry.sources.records import (
     record_fields,
     record_index,
     remote_reads,
+    shard_cache,
 )
 from ginfeed.registry.sources.records.raw_records import RawRecords
 from ginfeed.registry.sources.records.record_fields import Parse
@@ -30,7 +31,7 @@ class RecordSplit(Split):
         """`label_key` is given if each record has one class number under it. `pairs` are those of keypoints."""
         self._pairs = pairs
         self._records, self._parse, self._label_key = records, parse, label_key
-        self._is_in_store, self._reader = any(map(filesystem.is_in_store, records.files)), remote_reads.RangeReader()
+        self._is_in_store, self._reader = any(map(storage.is_in_store, records.files)), remote_reads.RangeReader()
 
     def __len__(self) -> int:
         return len(self._records)
@@ -44,7 +45,7 @@ class RecordSplit(Split):
         if self._records.is_remote or not native.enabled():
             return where
         row = {name: rows[0] for name, rows in RecordSplit.read(self, index[None]).items()}
-        message = self._records.shard_in_graph(index) + f" {index_cache.CHANGED}"
+        message = self._records.shard_in_graph(index) + f" {shard_cache.CHANGED}"
         return record_fields.checked(where, _has_checksum(row), message)
 
     def check_storage(self, index: int) -> None:

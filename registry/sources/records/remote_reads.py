@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core import notices
-from ginfeed.registry.sources import filesystem, object_stores
+from ginfeed.registry.sources import object_stores, storage
 from ginfeed.registry.sources.records.record_index import Records, verified
 
 _PARALLEL_REQUESTS = 32
@@ -33,7 +33,7 @@ class RangeReader:
 
         def read_run(run: list[tuple[str, int, int]]) -> list[bytes]:
             file, first, _ = run[0]
-            with filesystem.reading(file):
+            with storage.reading(file):
                 data = self._open(file).read_at(first, run[-1][2] - first)
             return [data[start - first : end - first] for _, start, end in run]
 
@@ -45,8 +45,8 @@ class RangeReader:
 def reads_with_python(files: Sequence[str]) -> bool:
     """Whether the graph that is being traced should read these files through pyarrow."""
     may_call_python = tf.executing_eagerly() or object_stores.is_graph_local.get()
-    by_python = all(map(filesystem.has_ranges if may_call_python else filesystem.needs_python, files))
-    if not by_python and any(map(filesystem.is_in_store, files)) and _BLOCK_SIZE not in os.environ:
+    by_python = all(map(storage.has_ranges if may_call_python else storage.needs_python, files))
+    if not by_python and any(map(storage.is_in_store, files)) and _BLOCK_SIZE not in os.environ:
         _warn_of_blocks()
     return by_python
 

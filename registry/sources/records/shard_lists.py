@@ -4,10 +4,8 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-import tensorflow as tf
-
 from ginfeed.registry.core import notices
-from ginfeed.registry.sources import filesystem
+from ginfeed.registry.sources import storage
 from ginfeed.registry.sources.records.shard_names import without_compression
 
 FILE_NAMES = ("_info.json", "info.json", "sizes.json")
@@ -19,26 +17,21 @@ ShardList = dict[str, int | None]  # each shard's path without `.gz`, and its nu
 def beside(shards: Sequence[str]) -> dict[str, ShardList]:
     """The lists in the shards' folders and in the folders above those, by their paths."""
     folders = {os.path.dirname(shard) for shard in shards}
-    above = {os.path.dirname(folder) for folder in folders if not filesystem.is_remote(folder)}
-    files = (filesystem.join(folder, name) for folder in sorted(folders | above) for name in FILE_NAMES)
-    return {file: _read(file) for file in files if _exists(file)}
+    above = {os.path.dirname(folder) for folder in folders if not storage.is_remote(folder)}
+    files = (storage.join(folder, name) for folder in sorted(folders | above) for name in FILE_NAMES)
+    return {file: _read(file) for file in files if storage.exists(file)}
 
 
 def missing(paths: Iterable[str]) -> list[str]:
     """Those of the listed shards that are not there, plain or gzipped."""
-    return [path for path in paths if not (_exists(path) or _exists(f"{path}.gz"))]
-
-
-def _exists(path: str) -> bool:
-    return filesystem.exists(path) if filesystem.is_remote(path) else os.path.exists(path)
+    return [path for path in paths if not (storage.exists(path) or storage.exists(f"{path}.gz"))]
 
 
 def _read(file: str) -> ShardList:
     """A file's list. It is empty if the file is JSON about something else."""
     try:
-        with filesystem.open_file(file) as opened:
-            document = json.loads(opened.read(MAX_BYTES))
-    except (ValueError, RecursionError, tf.errors.OpError) as error:
+        document = json.loads(storage.read_start(file, MAX_BYTES))
+    except (ValueError, RecursionError) as error:
         text = (
             f"It cannot be read as JSON of at most {MAX_BYTES:,} bytes, so shards are not checked against it: {error}."
         )
@@ -46,7 +39,7 @@ def _read(file: str) -> ShardList:
         return {}
     folder = os.path.dirname(file)
     return {
-        without_compression(filesystem.join(folder, name.removeprefix("./"))): count if type(count) is int else None
+        without_compression(storage.join(folder, name.removeprefix("./"))): count if type(count) is int else None
         for name, count in _entries(document)
         if isinstance(name, str) and name.isprintable()
     }

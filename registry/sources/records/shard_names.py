@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from ginfeed.registry.sources.filesystem import IMAGE_NAME
+from ginfeed.registry.sources.storage import IMAGE_NAME
 
 _SPLIT_WORD = r"(?:train|val|test|eval|dev)"
 SPLIT_NAME = re.compile(rf"(?:.*[-_.])??({_SPLIT_WORD}(?:ing|id|idation|val|uation|\d+)?(?:[-_].+)?)", re.I)
@@ -45,7 +45,7 @@ class ShardFormat:
 def name_splits(by_stem: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """Names a split for each stem. `train` and `train_aug` are two splits."""
     by_stem = join_numbered(by_stem)
-    known = {stem: match[1] for stem in by_stem if (match := SPLIT_NAME.fullmatch(stem))}
+    known = {match[0]: match[1] for match in map(SPLIT_NAME.fullmatch, by_stem) if match}
     if len(by_stem) == 1 and not known:
         return {"train": next(iter(by_stem.values()))}
     prefix = os.path.commonprefix(list(by_stem)).rpartition("-")[0] + "-"  # noqa: RUF071 (not paths)
@@ -58,7 +58,8 @@ def numbered_series(by_name: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """The names such as `train0` and `train1` that have one shard each, by the word before their number."""
     series = collections.defaultdict(list)
     for name in by_name:
-        if match := _WORD_AND_NUMBER.fullmatch(name):
+        match = _WORD_AND_NUMBER.fullmatch(name)
+        if match:
             series[match[1]].append(name)
     return {word: names for word, names in series.items() if all(len(by_name[name]) == 1 for name in names)}
 

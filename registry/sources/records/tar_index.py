@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
-import tensorflow as tf
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import filesystem, index_cache
+from ginfeed.registry.sources import storage
+from ginfeed.registry.sources.records import shard_cache
 
 # One row of the index. `header` and `offset` are where the member's headers and its data start, in bytes.
 # `check` is the CRC-32 of its first `_CHECKED_BYTES`.
@@ -47,30 +47,29 @@ class TarShard:
         return column
 
 
-def load(shard: str, seen: index_cache.Seen) -> TarShard:
+def load(shard: str, seen: shard_cache.Seen) -> TarShard:
     """A shard's index, from the cache if it is there. A compressed shard is unpacked first.
 
     Raises if it is not the index that was `seen` before.
     """
-    copy = index_cache.unpacked_path(shard)
+    copy = shard_cache.unpacked_path(shard)
 
     def build() -> bytes:
-        with filesystem.open_file(shard) as file:
-            start = file.read(tarfile.BLOCKSIZE)
-        is_compressed = not _is_header(start) and index_cache.is_compressed(start)
+        start = storage.read_start(shard, tarfile.BLOCKSIZE)
+        is_compressed = not _is_header(start) and shard_cache.is_compressed(start)
         scan = functools.partial(_scan, shard=shard)
-        found = index_cache.unpack(shard, index_cache.decompress, "", scan) if is_compressed else scan(shard)
+        found = shard_cache.unpack(shard, shard_cache.decompress, "", scan) if is_compressed else scan(shard)
         suffixes, members, skipped = found
-        copy_size = filesystem.file_size(copy) if is_compressed else None
+        copy_size = storage.file_size(copy) if is_compressed else None
         metadata = {"suffixes": suffixes, "copy_size": copy_size, "skipped": skipped}
         return json.dumps(metadata).encode() + b"\n" + members.tobytes()
 
     def is_usable(entry: bytes) -> bool:
         metadata = json.loads(entry.partition(b"\n")[0])
-        has_file = metadata["copy_size"] is None or index_cache.has_size(copy, metadata["copy_size"])
+        has_file = metadata["copy_size"] is None or shard_cache.has_size(copy, metadata["copy_size"])
         return has_file and "skipped" in metadata  # without it, the index may count metadata as samples
 
-    line, _, members = index_cache.cached("members", shard, build, is_usable).partition(b"\n")
+    line, _, members = shard_cache.cached("members", shard, build, is_usable).partition(b"\n")
     metadata = json.loads(line)
     index = TarShard(
         file=shard if metadata["copy_size"] is None else copy,
@@ -82,10 +81,10 @@ def load(shard: str, seen: index_cache.Seen) -> TarShard:
     return index
 
 
-def check_storage(shard: str, seen: index_cache.Seen) -> None:
+def check_storage(shard: str, seen: shard_cache.Seen) -> None:
     """Raises if the shard has changed, or if its cached copy is damaged."""
     if load(shard, seen).file != shard:
-        seen.check_copy(shard, index_cache.decompress)
+        seen.check_copy(shard, shard_cache.decompress)
 
 
 def read_member(file: BinaryIO, offset: int, size: int, check: int) -> bytes | None:
@@ -138,7 +137,7 @@ def _scan(path: str, shard: str) -> tuple[list[str], np.ndarray, list[str]]:
     suffixes: dict[str, int] = {}
     skipped: list[str] = []
     rows, sample, key, seen = [], -1, None, set[str]()
-    with filesystem.open_file(path) as file:
+    with storage.open_file(path) as file:
         for member, check in _members(file, shard):
             folder, _, name = member.name.rpartition("/")
             stem, _, suffix = name.partition(".")
@@ -153,7 +152,8 @@ def _scan(path: str, shard: str) -> tuple[list[str], np.ndarray, list[str]]:
                 )
             if (folder, stem) != key:
                 sample, key, seen = sample + 1, (folder, stem), set()
-            if (suffix := suffix.lower()) in seen:
+            suffix = suffix.lower()
+            if suffix in seen:
                 raise DataError(f"{shard} holds {member.name} twice. Write it again with a key for each sample.")
             seen.add(suffix)
             number = suffixes.setdefault(suffix, len(suffixes))
@@ -168,17 +168,18 @@ def _members(file: BinaryIO, shard: str) -> Iterator[tuple[tarfile.TarInfo, int]
         archive = _archive(file)
         while member := archive.next():
             where = f"at or after {member.name}"
-            if not 0 <= member.size <= filesystem.MAX_RECORD_BYTES:
-                raise tarfile.ReadError(f"{member.size:,} bytes are past the limit of {filesystem.MAX_RECORD_BYTES:,}")
+            if not 0 <= member.size <= storage.MAX_RECORD_BYTES:
+                raise tarfile.ReadError(f"{member.size:,} bytes are past the limit of {storage.MAX_RECORD_BYTES:,}")
             file.seek(member.offset_data)
             yield member, zlib.crc32(file.read(min(member.size, _CHECKED_BYTES)))
         # tarfile takes a damaged header, or the end of the file, for the end of the archive.
         file.seek(archive.offset)
-        if len(rest := file.read(tarfile.BLOCKSIZE)) < tarfile.BLOCKSIZE:
+        rest = file.read(tarfile.BLOCKSIZE)
+        if len(rest) < tarfile.BLOCKSIZE:
             raise tarfile.ReadError("it has no end mark")
         while rest:
             if rest.strip(b"\0"):
                 raise tarfile.ReadError("a header is damaged, or something follows the end mark")
             rest = file.read(_MAX_HEADER_BYTES)
-    except (tarfile.TarError, ValueError, IndexError, RecursionError, tf.errors.OutOfRangeError) as error:
+    except (tarfile.TarError, ValueError, IndexError, RecursionError) as error:
         raise DataError(f"{shard} is truncated or damaged {where}: {error}. Copy or write it again.") from None

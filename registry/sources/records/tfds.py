@@ -13,14 +13,16 @@ import tensorflow as tf
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, kind_in
+from ginfeed.registry.core.fields import kind_in
 from ginfeed.registry.core.parameters import Count
-from ginfeed.registry.sources import box_formats, file_fields, filesystem
-from ginfeed.registry.sources.box_formats import BoxFormat
+from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.sources import file_fields, storage
 from ginfeed.registry.sources.records import converters, record_boxes, shard_files
 from ginfeed.registry.sources.records.record_fields import DEFAULT_MASK_KEYS, LABELS, Features, Parse, ParseOptions
 from ginfeed.registry.sources.records.record_index import Records
 from ginfeed.registry.sources.records.record_source import RecordSource
+from ginfeed.registry.sources.rules import box_formats
+from ginfeed.registry.sources.rules.box_formats import BoxFormat
 from ginfeed.registry.steps.source import Source
 
 if TYPE_CHECKING:
@@ -168,11 +170,11 @@ def _leaves(feature: "FeatureConnector", path: str = "") -> Iterator[tuple[str, 
 
 def _prepared_in(path: str) -> list[str]:
     """The folder itself if it is prepared, or else its prepared versions."""
-    if not path or not filesystem.is_folder(folder := filesystem.absolute(path)):
+    if not path or not storage.is_folder(folder := storage.absolute(path)):
         return []
     if shard_files.is_prepared_by_tfds(folder):
         return [folder]
-    versions = [f"{folder}/{name}" for name in shard_files.names_in(folder) if re.fullmatch(r"\d+\.\d+\.\d+", name)]
+    versions = [f"{folder}/{name}" for name in storage.names_in(folder) if re.fullmatch(r"\d+\.\d+\.\d+", name)]
     return list(filter(shard_files.is_prepared_by_tfds, versions))
 
 
@@ -182,7 +184,7 @@ def _builder(location: str, data_dir: str | None) -> tuple["DatasetBuilder", str
 
     if len(folders := _prepared_in(location)) > 1:
         raise DataError(f"'{location}' holds several versions. Name one of them: {', '.join(folders)}.")
-    if not folders and (not location or location.startswith(("/", ".")) or filesystem.is_remote(location)):
+    if not folders and (not location or location.startswith(("/", ".")) or storage.is_remote(location)):
         raise DataError(
             f"'{location}' is no prepared TFDS folder. Give the one that holds dataset_info.json and "
             "features.json, or a data set's name, such as tfds:cifar10."
@@ -203,19 +205,19 @@ def _builder(location: str, data_dir: str | None) -> tuple["DatasetBuilder", str
             f"TFDS could not prepare '{location}' in {builder.data_dir}: {error}\nWithout a network, prepare it "
             "elsewhere, copy its folder here, and give tfds:FOLDER or bind source.tfds.data_dir."
         ) from error
-    return builder, folders[0] if folders else filesystem.absolute(str(builder.data_dir))
+    return builder, folders[0] if folders else storage.absolute(str(builder.data_dir))
 
 
 def _builder_in(folder: str) -> "DatasetBuilder":
     """TFDS reads through TensorFlow, so from S3 it gets a copy of the files that describe the data."""
     import tensorflow_datasets as library
 
-    if not filesystem.needs_python(folder):
+    if not storage.needs_python(folder):
         return library.builder_from_directory(folder)
     with tempfile.TemporaryDirectory() as copy:
-        for name in shard_files.names_in(folder):
+        for name in storage.names_in(folder):
             if name.endswith((".json", ".txt")):
-                pathlib.Path(copy, name).write_bytes(filesystem.read_bytes(f"{folder}/{name}"))
+                pathlib.Path(copy, name).write_bytes(storage.read_bytes(f"{folder}/{name}"))
         return library.builder_from_directory(copy)
 
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.parameters import Count
-from ginfeed.registry.sources import filesystem
-from ginfeed.registry.sources.box_formats import BoxFormat
-from ginfeed.registry.sources.records import box_classes, label_maps, manifest, record_index, shard_files
+from ginfeed.registry.sources import storage
+from ginfeed.registry.sources.records import box_classes, label_maps, pack_manifest, record_index, shard_files
 from ginfeed.registry.sources.records.record_boxes import API_BOXES, API_FLAGS, API_IDS, API_NAMES
 from ginfeed.registry.sources.records.record_fields import Features, ParseOptions
 from ginfeed.registry.sources.records.record_source import RecordSource
 from ginfeed.registry.sources.records.shard_names import ShardFormat
+from ginfeed.registry.sources.rules.box_formats import BoxFormat
 from ginfeed.registry.steps.source import Source
 
 DEFAULT_KEYS = {
@@ -53,10 +53,11 @@ class TfrecordSource(RecordSource):
 
 
 def _recognizes(path: str) -> bool:
-    if filesystem.is_folder(path) and filesystem.exists(f"{path}/{manifest.FILE_NAME}"):
+    if storage.is_folder(path) and storage.exists(f"{path}/{pack_manifest.FILE_NAME}"):
         return True
     try:
-        return (shard := shard_files.probe(path, _FORMAT)) is not None and record_index.looks_like_records(shard)
+        shard = shard_files.probe(path, _FORMAT)
+        return shard is not None and record_index.looks_like_records(shard)
     except DataError:
         return False
 
@@ -88,15 +89,19 @@ def tfrecord(
             default 'xyxy', or 'rel_xyxy' under the Object Detection API's keys.
         label_map: The Object Detection API's `.pbtxt` file of classes. By default, they are those that the boxes have.
     """
-    folder = filesystem.absolute(location)
-    if packed := manifest.Manifest.read(folder):
+    folder = storage.absolute(location)
+    packed = pack_manifest.PackManifest.read(folder)
+    if packed:
         shards = {split: [f"{folder}/{name}" for name in names] for split, names in packed.splits.items()}
         if packed.num_records and box_format not in (None, "xyxy"):
             raise DataError(f"{folder} is a pack, whose boxes are 'xyxy'. Remove source.tfrecord.box_format.")
-        listed = {manifest.FILE_NAME, *(name.partition("/")[0] for name in itertools.chain(*packed.splits.values()))}
-        shard_files.report_unread(folder, set(shard_files.names_in(folder)) - listed)
+        listed = {
+            pack_manifest.FILE_NAME,
+            *(name.partition("/")[0] for name in itertools.chain(*packed.splits.values())),
+        }
+        shard_files.report_unread(folder, set(storage.names_in(folder)) - listed)
     else:
-        packed, shards = manifest.Manifest(complete=True), shard_files.find_splits(location, _FORMAT)
+        packed, shards = pack_manifest.PackManifest(complete=True), shard_files.find_splits(location, _FORMAT)
     options = ParseOptions(
         source="tfrecord",
         features={**packed.features, **(features or {})},
@@ -112,6 +117,7 @@ def tfrecord(
         class_names=packed.class_names,
         num_classes=packed.num_classes,
         expected_counts={f"{folder}/{name}": count for name, count in packed.num_records.items()},
+        may_be_empty=shard_files.is_chosen(location),
         checksums=checksums,
     )
     records.label_map = label_map and os.path.expanduser(label_map)

@@ -17,20 +17,24 @@ import tensorflow as tf
 from ginfeed.registry.core import faults, notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Example, Fields
+from ginfeed.registry.core.fields import Fields
 from ginfeed.registry.core.parameters import Count
-from ginfeed.registry.sources import box_formats, file_fields, filesystem, index_cache
-from ginfeed.registry.sources.index_cache import Seen
+from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.core.text import abbreviated
+from ginfeed.registry.sources import file_fields, storage
 from ginfeed.registry.sources.records import (
     record_boxes,
     remote_reads,
+    shard_cache,
     shard_checks,
     shard_files,
     tar_index,
     webdataset_values,
 )
 from ginfeed.registry.sources.records.record_fields import LABELS, Features, ParseOptions, checked
+from ginfeed.registry.sources.records.shard_cache import Seen
 from ginfeed.registry.sources.records.shard_names import ShardFormat
+from ginfeed.registry.sources.rules import box_formats
 from ginfeed.registry.steps.source import Source, Split
 
 _FORMAT = ShardFormat("tar", "tar|tgz")
@@ -50,7 +54,7 @@ class TarSplit(Split):
         self._wants_name = "file_name" in fields and "file_name" not in options.features
         where, first = _first_sample(shards, seen)
         taken = {key for field, key in options.features.items() if field != "image"}
-        images = [suffix for suffix in filesystem.IMAGE_EXTENSIONS if suffix not in taken]
+        images = [suffix for suffix in storage.IMAGE_EXTENSIONS if suffix not in taken]
         if not first.keys() & {*images, "image"} and "npy" not in taken:  # beside an image, it is often an embedding
             images.append("npy")
         names = (field for field in fields if not (self._wants_name and field == "file_name"))
@@ -83,7 +87,7 @@ class TarSplit(Split):
             counts = np.bincount(shard.members["suffix"][~is_read], minlength=len(shard.suffixes)).tolist()
             unread.update({suffix: count for suffix, count in zip(shard.suffixes, counts, strict=True) if count})
             skipped += shard.skipped
-        shard_checks.warn_of_counts(shards, list(map(len, headers)))
+        self.counts = dict(zip(shards, map(len, headers), strict=True))
         self._starts = np.cumsum([0, *map(len, headers)])
         self._headers, offsets = np.concatenate(headers).T
         self._headers, self._header_sizes = self._headers.copy(), (offsets - self._headers).astype(np.int32)
@@ -93,18 +97,19 @@ class TarSplit(Split):
         options.report_unused(name, {*unread, *in_json} - (set(self._keys.values()) - set(unread)))
         if skipped:
             notices.unused(name, f"Members such as {', '.join(skipped[:5])} belong to no sample.")
-        if dotted := [
-            key for key, count in unread.items() if _is_dotted_image(key) and not _is_part(key, count, len(self))
-        ]:
-            text = f"Images whose names end in .{shard_checks.abbreviated(dotted)} are not read. {_DOTS}"
-            notices.warn("dotted_members", name, text, _RENAME)
+        dotted = [key for key, count in unread.items() if _is_dotted_image(key) and not _is_part(key, count, len(self))]
+        if dotted and "image" in self._keys and "image" not in options.features:
+            raise DataError(
+                f"{shards[0]}: images whose names end in .{abbreviated(dotted)} would not be read. {_DOTS} {_RENAME} "
+                f"To leave them out, bind source.webdataset.features = { {'image': self._keys['image']} }"
+            )
 
     def __len__(self) -> int:
         return len(self._headers)
 
     def describe(self, index: int) -> str:
         shard = self._shard_of(index)
-        with contextlib.suppress(DataError, tarfile.TarError), filesystem.open_file(self._files[shard]) as file:
+        with contextlib.suppress(DataError, tarfile.TarError), storage.open_file(self._files[shard]) as file:
             return f"{self._shards[shard]}, member {tar_index.name_at(file, self._headers[index])}"
         return f"{self._shards[shard]}, sample {index - self._starts[shard]}"
 
@@ -113,7 +118,7 @@ class TarSplit(Split):
 
     def read(self, indices: tf.Tensor) -> Example:
         """From an object store, it reads the members too: in parallel, and where a failure is no bad record."""
-        if not all(map(filesystem.has_ranges, self._files)):
+        if not all(map(storage.has_ranges, self._files)):
             return {"sample": indices}
         stored = tf.numpy_function(self._read_from_store, [indices], tf.string, stateful=False)
         return {"sample": indices, "stored": tf.ensure_shape(stored, [*indices.shape, len(self._keys) + 1])}
@@ -123,7 +128,7 @@ class TarSplit(Split):
         ranges = []
         for index in indices.tolist():
             file, places = self._files[self._shard_of(index)], [each[index, :2] for each in self._locations.values()]
-            places.append(np.array([self._headers[index], self._header_sizes[index] * self._wants_name]))
+            places.append(np.array([self._headers[index], self._header_sizes[index] if self._wants_name else 0]))
             ranges += [(file, int(start), int(start + size)) if size > 0 else (file, 0, 0) for start, size in places]
         return np.array(self._reader.read(ranges), object).reshape(len(indices), len(self._keys) + 1)
 
@@ -136,7 +141,7 @@ class TarSplit(Split):
             """Whether the sample could be read, the error's message if not, and its values."""
             try:
                 return [np.array(True), np.array(b"", object), *self._values(int(index), stored)]
-            except (DataError, OSError, tarfile.TarError, tf.errors.OpError) as error:
+            except (DataError, OSError, tarfile.TarError) as error:
                 faults.raise_if_machine_fault(error)
                 blanks = (np.zeros(0, spec.dtype.as_numpy_dtype) for spec in specs.values())
                 return [np.array(False), np.array(str(error).encode(errors="replace"), object), *blanks]
@@ -157,7 +162,7 @@ class TarSplit(Split):
     def _values(self, index: int, stored: np.ndarray | None) -> Iterator[np.ndarray]:
         # A handle of its own makes each call safe among threads.
         path = self._files[self._shard_of(index)]
-        with filesystem.open_file(path) if stored is None else io.BytesIO(stored[-1]) as file:
+        with storage.open_file(path) if stored is None else io.BytesIO(stored[-1]) as file:
             for number, (field, key) in enumerate(self._keys.items()):
                 offset, size, check = self._locations[field][index].tolist()
                 if offset < 0:
@@ -180,6 +185,7 @@ class TarSource(Source):
 
     shards: Mapping[str, Sequence[str]]
     options: ParseOptions
+    may_be_empty: bool = False  # whether a shard with no samples is no sign of a failed copy
     seen: Seen = dataclasses.field(default_factory=Seen)
 
     needs_content_sample = True
@@ -189,7 +195,9 @@ class TarSource(Source):
         return list(self.shards)
 
     def open(self, split: str, fields: Sequence[str]) -> Split:
-        return TarSplit(split, self.shards[split], fields, self.options, self.seen)
+        opened = TarSplit(split, self.shards[split], fields, self.options, self.seen)
+        shard_checks.check_counts(split, opened.counts, may_be_empty=self.may_be_empty)
+        return opened
 
     def identity(self) -> str:
         digests = {split: hashlib.sha256() for split in sorted(self.shards)}
@@ -209,7 +217,8 @@ class TarSource(Source):
         highest = -1
         for shards in self.shards.values():
             first = _first_sample(shards, self.seen)[1]
-            if (key := self.options.key("label", _DEFAULT_KEYS["label"], first)) and key in first:
+            key = self.options.key("label", _DEFAULT_KEYS["label"], first)
+            if key and key in first:
                 highest = max(highest, _max_label(shards, key, self.seen))
         return highest + 1 or None
 
@@ -218,13 +227,13 @@ def _default_keys(fields: Sequence[str]) -> dict[str, list[str]]:
     """A field of files, such as `depth`, is also looked for under `depth.png`, `depth.npy` and so on."""
     keys = dict(_DEFAULT_KEYS)
     for field in (field for field in fields if file_fields.is_file(fields, field)):
-        extensions = (*filesystem.IMAGE_EXTENSIONS, "npy")
+        extensions = (*storage.IMAGE_EXTENSIONS, "npy")
         keys[field] = [*keys.get(field, ()), field, *(f"{field.lower()}.{extension}" for extension in extensions)]
     return keys
 
 
 def _is_dotted_image(suffix: str) -> bool:
-    return "/" not in suffix and bool(filesystem.IMAGE_NAME.fullmatch(suffix))
+    return "/" not in suffix and bool(storage.IMAGE_NAME.fullmatch(suffix))
 
 
 def _is_part(suffix: str, count: int, samples: int) -> bool:
@@ -234,26 +243,27 @@ def _is_part(suffix: str, count: int, samples: int) -> bool:
 
 def _refuse_dotted(keys: Sequence[str], shards: Sequence[str], where: str, seen: Seen) -> None:
     """Raises if the first sample, which has no plain image, has one with more dots in its name."""
-    if not (dotted := [key for key in keys if _is_dotted_image(key) and key not in _DEFAULT_KEYS["mask"]]):
+    dotted = [key for key in keys if _is_dotted_image(key) and key not in _DEFAULT_KEYS["mask"]]
+    if not dotted:
         return
     shard = next(filter(len, (tar_index.load(path, seen) for path in shards)))
     count = int((shard.members["suffix"] == shard.suffixes.index(dotted[0])).sum())
     binding = f" If they are parts of one sample, bind source.webdataset.features = {{'image': '{dotted[0]}'}}."
     raise DataError(
-        f"{where} has images only under {shard_checks.abbreviated(dotted)}, because of the dots in their names. "
-        f"{_DOTS} {_RENAME}{binding * _is_part(dotted[0], count, len(shard))}"
+        f"{where} has images only under {abbreviated(dotted)}, because of the dots in their names. "
+        f"{_DOTS} {_RENAME}{binding if _is_part(dotted[0], count, len(shard)) else ''}"
     )
 
 
 def _indexes(shards: Sequence[str], seen: Seen) -> Iterator[tar_index.TarShard]:
-    return index_cache.map_shards(lambda path: tar_index.load(path, seen), shards, "Indexing")
+    return shard_cache.map_shards(lambda path: tar_index.load(path, seen), shards, "Indexing")
 
 
 def _first_sample(shards: Sequence[str], seen: Seen) -> tuple[str, dict[str, object]]:
     """Where the first sample is, and its values by their keys."""
     for path in shards:
         shard, values = tar_index.load(path, seen), dict[str, object]()
-        with filesystem.open_file(shard.file) as file:
+        with storage.open_file(shard.file) as file:
             for member in shard.members[shard.members["sample"] == 0]:
                 content = tar_index.read_member(file, *(int(member[part]) for part in _LOCATION))
                 if content is None:
@@ -269,20 +279,21 @@ def _max_label(shards: Sequence[str], key: str, seen: Seen) -> int:
 
     def labels(path: str) -> Iterator[int]:
         shard = tar_index.load(path, seen)
-        with filesystem.open_file(shard.file) as file:
+        with storage.open_file(shard.file) as file:
             for location in shard.column([key.partition("/")[0]], *_LOCATION).tolist():
-                if (content := tar_index.read_member(file, *location) if location[0] >= 0 else b"") is None:
+                content = tar_index.read_member(file, *location) if location[0] >= 0 else b""
+                if content is None:
                     tar_index.check_storage(path, seen)
                 elif content:
                     with contextlib.suppress(DataError):  # it is reported when it is read
                         yield from webdataset_values.labels_in(webdataset_values.decoded(content, key)) or ()
 
     def in_shard(path: str) -> int:
-        highest = index_cache.cached(f"highest:tar:{key}", path, lambda: b"%d" % max(labels(path), default=-1))
+        highest = shard_cache.cached(f"highest:tar:{key}", path, lambda: b"%d" % max(labels(path), default=-1))
         tar_index.load(path, seen)
         return int(highest)
 
-    return max(index_cache.map_shards(in_shard, shards, "Reading labels"))
+    return max(shard_cache.map_shards(in_shard, shards, "Reading labels"))
 
 
 @source("webdataset", recognizes=lambda path: shard_files.probe(path, _FORMAT) is not None)
@@ -298,4 +309,4 @@ def webdataset(location: str, *, features: Features | None = None, max_labels: C
         max_labels: For several labels a sample: the number of labels to which each is padded with -1.
     """
     options = ParseOptions(source="webdataset", features=features or {}, max_labels=max_labels)
-    return TarSource(shard_files.find_splits(location, _FORMAT), options)
+    return TarSource(shard_files.find_splits(location, _FORMAT), options, shard_files.is_chosen(location))

@@ -94,7 +94,8 @@ def test_training_matches_mmsegmentations_steps_in_opencv(pin):
     ("size", "lines", "resized", "padded"),
     [
         ((60, 45), ["IMAGE_SIZE = 64"], (683, 512), (1024, 1024)),
-        ((20, 80), [], (256, 1024), (1024, 1024)),
+        ((20, 80), [], (512, 2048), (1024, 2048)),
+        ((20, 80), ["EVAL_SIZE = 1024"], (256, 1024), (1024, 1024)),
         ((32, 64), ["EVAL_SIZE = (1024, 2048)", "resize_to_fit.shorter_side = 1024"], (1024, 2048), (1024, 2048)),
     ],
 )

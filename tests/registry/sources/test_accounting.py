@@ -12,12 +12,9 @@ from folder_support import XML, advised, examples, tree
 from record_support import fetch
 
 import ginfeed
-from ginfeed.registry.core import similar_names
-from ginfeed.registry.sources.files.coco import coco
-from ginfeed.registry.sources.files.csv import csv
-from ginfeed.registry.sources.files.folder import folder
-from ginfeed.registry.sources.files.yolo import yolo
+from ginfeed.registry.sources.files import coco, csv, folder, yolo
 from ginfeed.registry.sources.records import shard_files, shard_names
+from ginfeed.registry.sources.rules import splits
 
 BOXES = ("image", "boxes", "boxes_label")
 BOX = b"0 0.5 0.5 0.5 0.5\n"
@@ -109,7 +106,7 @@ def test_two_spellings_of_a_split_are_refused(tmp_path, name):
     "pair", ["trainA trainB", "train trainA", "train rain", "test rest", "val validation", "train train2", "val eval"]
 )
 def test_splits_that_may_be_meant_are_no_misspellings(pair):
-    assert not similar_names.is_misspelling(*pair.split())
+    assert not splits.is_misspelling(*pair.split())
 
 
 @pytest.mark.parametrize("name", ["Train", "training"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from ginfeed.registry.sources.box_formats import BoxFormat, is_relative, to_xyxy
+from ginfeed.registry.sources.rules.box_formats import BoxFormat, is_relative, to_xyxy
 
 ONE_BOX = {"xyxy": [8, 2, 40, 16], "xywh": [8, 2, 32, 14], "yxyx": [2, 8, 16, 40], "cxcywh": [24, 9, 32, 14]}
 

@@ -14,11 +14,7 @@ from file_support import encoded, photo, write
 from record_support import fetch
 
 import ginfeed
-from ginfeed.registry.sources.files import file_sizes
-from ginfeed.registry.sources.files.coco import coco
-from ginfeed.registry.sources.files.csv import csv
-from ginfeed.registry.sources.files.folder import folder
-from ginfeed.registry.sources.files.yolo import yolo
+from ginfeed.registry.sources.files import coco, csv, file_sizes, folder, yolo
 from support import noise
 
 IMAGES = ["train/cat/a.jpg", "train/dog/b.jpg"]

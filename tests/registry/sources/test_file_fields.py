@@ -16,8 +16,7 @@ from record_support import fetch, png
 
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.core.fields import Fields
-from ginfeed.registry.sources.files.csv import csv
-from ginfeed.registry.sources.files.folder import folder
+from ginfeed.registry.sources.files import csv, folder
 from ginfeed.registry.sources.records.parquet import parquet
 from ginfeed.registry.sources.records.tfrecord import tfrecord
 from ginfeed.registry.sources.records.webdataset import webdataset

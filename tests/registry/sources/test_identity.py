@@ -13,9 +13,7 @@ from annotation_support import coco_document
 from file_support import write
 
 import ginfeed
-from ginfeed.registry.sources.files.coco import coco
-from ginfeed.registry.sources.files.csv import csv
-from ginfeed.registry.sources.files.folder import folder
+from ginfeed.registry.sources.files import coco, csv, folder
 from ginfeed.registry.sources.records.parquet import parquet
 from ginfeed.registry.sources.records.tfrecord import tfrecord
 from ginfeed.registry.sources.records.webdataset import webdataset

@@ -15,9 +15,8 @@ from tfrecord_support import FIELDS, IMAGE, LABEL, record, write
 
 import ginfeed
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import filesystem, object_stores
-from ginfeed.registry.sources.files.csv import csv
-from ginfeed.registry.sources.files.folder import folder
+from ginfeed.registry.sources import object_stores, storage
+from ginfeed.registry.sources.files import csv, folder
 from ginfeed.registry.sources.records import remote_reads
 from ginfeed.registry.sources.records.parquet import parquet
 from ginfeed.registry.sources.records.tfrecord import tfrecord
@@ -128,7 +127,7 @@ def test_patterns_find_the_same_shards(bucket, pattern):
 def test_an_object_reads_as_a_file_does(store, moves):
     (store.root / "bucket").mkdir(exist_ok=True)
     (store.root / "bucket/bytes").write_bytes(content := bytes(range(256)))
-    file, reference = filesystem.open_file("s3://bucket/bytes"), io.BytesIO(content)
+    file, reference = storage.open_file("s3://bucket/bytes"), io.BytesIO(content)
     for start, count in moves:
         assert (file.seek(start), file.read(count)) == (reference.seek(start), reference.read(count))
     assert file.read() == reference.read()
@@ -201,17 +200,17 @@ def test_gcs_is_read_by_pyarrow_unless_the_graph_travels_or_pyarrow_is_refused(m
     monkeypatch.delenv("GCS_READ_CACHE_BLOCK_SIZE_MB", raising=False)
     remote_reads._warn_of_blocks.cache_clear()
     monkeypatch.setattr(object_stores, "_connect", connect := mock.Mock())
-    monkeypatch.setattr(filesystem, "_readable_buckets", {})
+    monkeypatch.setattr(storage, "_readable_buckets", {})
 
     def in_graph(is_local):
         with tf.Graph().as_default(), object_stores.tracing(is_local=is_local):
             return remote_reads.reads_with_python(["gs://mocked/a"])
 
-    assert (in_graph(False), in_graph(True), filesystem.needs_python("gs://mocked/a")) == (False, True, False)
+    assert (in_graph(False), in_graph(True), storage.needs_python("gs://mocked/a")) == (False, True, False)
     assert connect.call_args.args[0] == "gs" and "with GCS_READ_CACHE_BLOCK_SIZE_MB=0" in caplog.text
     connect.return_value.get_file_info.assert_called_once_with("mocked/a")
     connect.return_value.get_file_info.side_effect = OSError("no credentials")
-    assert not filesystem.has_ranges("gs://mocked-public/a")
+    assert not storage.has_ranges("gs://mocked-public/a")
 
 
 def test_a_store_that_both_can_read_gives_the_same_batches_with_no_python_in_a_travelling_graph(tmp_path, monkeypatch):
@@ -220,7 +219,7 @@ def test_a_store_that_both_can_read_gives_the_same_batches_with_no_python_in_a_t
     monkeypatch.setattr(
         object_stores, "_connect", lambda *_: pyarrow.fs.SubTreeFileSystem("/", pyarrow.fs.LocalFileSystem())
     )
-    monkeypatch.setattr(filesystem, "_readable_buckets", {})
+    monkeypatch.setattr(storage, "_readable_buckets", {})
     monkeypatch.setattr(remote_reads, "verified", verified := mock.Mock(wraps=remote_reads.verified))
     dataset = ginfeed.load(data=f"tfrecord:file://{tmp_path}", batch_size=8).make_input_fn("train")()
     verified.reset_mock()  # planning looks at an example
@@ -245,7 +244,7 @@ def test_each_bucket_on_aws_is_asked_in_its_own_region(monkeypatch):
     monkeypatch.setattr(pyarrow.fs, "resolve_s3_region", resolve := mock.Mock(side_effect=regions.get))
     monkeypatch.setattr(object_stores, "_connect", connect := mock.Mock())
     for name in (*regions, *regions):
-        object_stores.info(f"s3://{name}/train")
+        object_stores.exists(f"s3://{name}/train")
         assert connect.call_args.args == ("s3", None, regions[name])
     assert resolve.call_count == 2
 

@@ -7,7 +7,7 @@ from file_support import encoded, photo, write
 from record_support import fetch
 
 import ginfeed
-from ginfeed.registry.sources.files.coco import coco
+from ginfeed.registry.sources.files import coco
 from ginfeed.registry.sources.records.tfrecord import tfrecord
 from ginfeed.tools import cli
 from support import assert_same

@@ -9,7 +9,9 @@ from file_support import encoded, photo, record, turned, write, write_shard
 
 import ginfeed
 from ginfeed.registry.codecs import npy_files
-from ginfeed.registry.core import notices, similar_names
+from ginfeed.registry.core import notices
+from ginfeed.registry.sources.rules.classes import similar_classes
+from ginfeed.registry.sources.rules.splits import similar_splits
 from ginfeed.tools import cli
 from support import advised_line
 
@@ -60,7 +62,7 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
     }
     assert {key: each["problem"][: len(expected.get(key, ""))] for key, each in found.items()} == expected
     assert (status, report["errors"], report["warnings"]) == (1, 7, 5)
-    assert report["splits"]["train"]["class_counts"] == {"0": 3, "2": 6}
+    assert report["splits"]["train"]["class_counts"] == {"0": 3, "2": 3}
     assert report["splits"]["train"]["sizes"] == {"height": [10, 96, 96], "width": [64, 64, 200]}
 
 
@@ -160,9 +162,9 @@ def test_the_report_starts_with_how_the_data_was_understood_and_warns_of_what_is
 
 def test_only_names_that_are_almost_surely_one_are_similar():
     splits = "train trian val validation test tset train2 trainval test_a test_b dev eval extra".split()
-    assert list(similar_names.similar_splits(splits)) == [("train", "trian"), ("val", "validation"), ("test", "tset")]
+    assert list(similar_splits(splits)) == [("train", "trian"), ("val", "validation"), ("test", "tset")]
     classes = ["Dog", "dog ", "dogs", "a", "A", "C", "C++", "1-11", "11-1", "-1", "1", "B-", "B", "crane", "crane"]
-    assert list(similar_names.similar_classes(classes)) == [["Dog", "dog "]]
+    assert list(similar_classes(classes)) == [["Dog", "dog "]]
 
 
 def test_good_deep_data_passes_and_a_bad_dense_file_is_named(tmp_path, capsys):

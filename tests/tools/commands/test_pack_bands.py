@@ -11,7 +11,7 @@ from PIL import Image
 
 import ginfeed
 from ginfeed.api import engine_of
-from ginfeed.registry.codecs import band_files, instance_masks, npy_files
+from ginfeed.registry.codecs import band_files, instance_masks, mask_strings, npy_files
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.kernels import mask_bits
 from ginfeed.tools import cli
@@ -125,7 +125,7 @@ def test_instance_masks_turn_with_their_image_and_dense_fields_shrink_with_it(en
     mask[2:8, 4:20], depth[:4, :8] = 1, 0
     example = {"image": encoded(photo(16, 24), "JPEG", exif=turned(6)), "depth": encoded(np.rot90(depth, -1))}
     example |= {"boxes": np.array([[4.0, 2, 20, 8]]), annotations.AS_STORED: np.True_}
-    example["boxes_mask"] = np.array([instance_masks.encode_polygons([[4, 2, 20, 2, 20, 8, 4, 8]])], object)
+    example["boxes_mask"] = np.array([mask_strings.encode_polygons([[4, 2, 20, 2, 20, 8, 4, 8]])], object)
     found = repacked(example, DENSE, "MISSING_VALUES = {'depth': 0}", encoding=encoding, max_side=24 // step)
     bits = instance_masks.decode(found["boxes_mask"], upright(mask).shape, 1)
     np.testing.assert_array_equal(mask_bits.unpack(bits, 1)[0], upright(mask))

@@ -1,4 +1,5 @@
 import io
+import os
 import pathlib
 import tarfile
 
@@ -11,8 +12,8 @@ from tfrecord_support import FIELDS, IMAGE, LABEL, write
 import ginfeed
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.kernels import native
-from ginfeed.registry.sources import index_cache
-from ginfeed.registry.sources.records.manifest import Manifest
+from ginfeed.registry.sources.records import shard_cache
+from ginfeed.registry.sources.records.pack_manifest import PackManifest
 from ginfeed.registry.sources.records.parquet import parquet
 from ginfeed.registry.sources.records.tfrecord import tfrecord
 from ginfeed.registry.sources.records.webdataset import webdataset
@@ -91,7 +92,7 @@ def test_masking_hides_no_replaced_shard_with_python_or_without(tmp_path):
 
 def test_a_split_that_opens_later_is_the_one_whose_classes_were_read(tmp_path):
     records(tmp_path, [0, 1])
-    Manifest(complete=True, splits={"train": ["train.tfrecord"]}, class_names=["a", "b"]).write(str(tmp_path))
+    PackManifest(complete=True, splits={"train": ["train.tfrecord"]}, class_names=["a", "b"]).write(str(tmp_path))
     source = tfrecord(str(tmp_path))
     records(tmp_path, [0, 1, 2])
     with pytest.raises(DataError, match=CHANGED):
@@ -115,8 +116,9 @@ def test_dead_drafts_are_removed_and_a_living_one_stays(tmp_path, cache):
 
     def slow_writer(shard, draft):
         (dead := pathlib.Path(draft).with_name(f"{'0' * 32}.unpacked.{'0' * 32}.draft")).write_bytes(b"half")
+        os.utime(dead, (0, 0))
         tfrecord(str(tmp_path)).identity()
         assert list(cache.glob("*/*.draft")) == [pathlib.Path(draft)] != [dead]
 
-    index_cache.unpack("another", slow_writer, "", len)
+    shard_cache.unpack("another", slow_writer, "", len)
     assert not list(cache.glob("*/*.draft"))

@@ -9,7 +9,7 @@ from tfrecord_support import IMAGE, LABEL, write
 
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.sources.records import label_maps
-from ginfeed.registry.sources.records.manifest import Manifest
+from ginfeed.registry.sources.records.pack_manifest import PackManifest
 from ginfeed.registry.sources.records.tfrecord import tfrecord
 
 FIELDS = ["image", "boxes", "boxes_label"]
@@ -105,7 +105,7 @@ def test_fractions_are_not_taken_for_pixels(tmp_path):
 
 def test_a_pack_keeps_its_class_ids_and_takes_no_other_box_format(tmp_path):
     write(tmp_path / "a", [{IMAGE: b"i"}])
-    Manifest(complete=True, splits={"train": ["a"]}, class_names=["x"], class_ids=[7], num_records={"a": 1}).write(
+    PackManifest(complete=True, splits={"train": ["a"]}, class_names=["x"], class_ids=[7], num_records={"a": 1}).write(
         str(tmp_path)
     )
     assert tfrecord(str(tmp_path)).class_ids == (7,)

@@ -19,7 +19,7 @@ from tfrecord_support import FIELDS, IMAGE, LABEL, labelled, labels_of, write
 
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.sources.records import converters, record_index
-from ginfeed.registry.sources.records.manifest import Manifest
+from ginfeed.registry.sources.records.pack_manifest import PackManifest
 from ginfeed.registry.sources.records.tfrecord import tfrecord
 
 
@@ -133,7 +133,7 @@ def test_reopening_takes_little_memory(tmp_path):
 def test_a_manifest_gives_splits_classes_and_defaults(tmp_path):
     write(tmp_path / "x", [{"p": b"i", LABEL: [0, 1]}])
     write(tmp_path / "train-stale.tfrecord", labelled(9))
-    manifest = Manifest(
+    manifest = PackManifest(
         complete=True,
         splits={"fit": ["x"]},
         features={"image": "p"},
@@ -145,7 +145,7 @@ def test_a_manifest_gives_splits_classes_and_defaults(tmp_path):
     source = tfrecord(str(tmp_path))
     assert (source.splits, source.class_names, source.num_classes) == (["fit"], ("a", "b", "é"), 3)
     assert (labels_of(tmp_path, "fit"), labels_of(tmp_path, "fit", max_labels=3)) == ([[0, 1]], [[0, 1, -1]])
-    assert Manifest.read(str(tmp_path)) == manifest
+    assert PackManifest.read(str(tmp_path)) == manifest
     assert "tfrecord" in recognized_as(tmp_path)
 
 

@@ -14,8 +14,7 @@ from record_support import advised, damaged, fetch, png, recognized_as, refused_
 
 import ginfeed
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.sources import index_cache
-from ginfeed.registry.sources.records import tar_index
+from ginfeed.registry.sources.records import shard_cache, tar_index
 from ginfeed.registry.sources.records.webdataset import webdataset
 
 FIELDS = ["image", "label"]
@@ -250,10 +249,10 @@ def test_metadata_and_unused_members_are_reported_each_time(tmp_path, caplog):
 def test_a_released_index_that_counted_metadata_is_built_again(tmp_path):
     shard = write(tmp_path / "a.tar", {"__meta__/a.json": b"{}", "a.png": b"i"})
     members = np.array([(0, 0, 0, 512, 2, 0), (1, 1, 1024, 1536, 1, 0)], tar_index.MEMBER)
-    index_cache.cached(
+    shard_cache.cached(
         "members", shard, lambda: b'{"suffixes": ["json", "png"], "copy_size": null}\n' + members.tobytes()
     )
-    assert len(tar_index.load(shard, index_cache.Seen())) == 1
+    assert len(tar_index.load(shard, shard_cache.Seen())) == 1
 
 
 def test_boxes_in_fractions_are_not_taken_for_pixels(tmp_path):
