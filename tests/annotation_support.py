@@ -68,3 +68,12 @@ def coco_mask(segmentation, size):
     reference.imgs = {0: {"height": size[0], "width": size[1]}}
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # it is older than NumPy 2
         return reference.annToMask({"image_id": 0, "segmentation": segmentation})
+
+
+def masks_of(data, *lines, split="train"):
+    """The ids that a stream gives for each image, which must all have one size."""
+    lines = ["Pipeline.fields = ['image', 'mask']", "Pipeline.decode = [@decode.image(), @decode.mask()]", *lines]
+    pipe = ginfeed.load(data=data, batch_size=8, bindings=lines)
+    (batch,) = pipe.iterate(split, training=False)
+    paths = [pipe.describe(split, index).partition(" with ")[0] for index in batch["index"][batch["valid"]]]
+    return {"/".join(path.split("/")[-2:]): mask[..., 0] for path, mask in zip(paths, batch["mask"], strict=False)}

@@ -28,6 +28,7 @@ REFUSED = {
     "test_a_mask_that_the_patterns_take_for_an_image_gets_a_warning": "a mask was an example",
     "test_file_that_is_left_out_is_reported": "b.JPG was left out",
     "test_a_copy_whose_path_leads_to_the_original_is_warned_of": "a copy read the original's files",
+    "test_usual_layout_that_may_mean_more_warns_with_patterns_that_read_it": "masks were examples",
     "test_an_empty_shard_gets_a_warning": "a shard was empty",
     "test_any_order_gives_the_records_that_tensorflow_reads": "likewise",
     "test_any_order_gives_the_members_that_tarfile_reads": "likewise",

@@ -113,8 +113,10 @@ class Reporter:
                     self._replay_group(step, row, inputs)
         except faults.FAILURES as error:
             return faults.cause_of(error)
-        except ConfigError as error:  # the steps were traced, so a plugin's Python has failed on this record
-            faults.raise_if_machine_fault(error.__cause__ or error)
+        except ConfigError as error:
+            if isinstance(error.__cause__, ConfigError | None):  # a refusal of the step, and not of this record
+                raise
+            faults.raise_if_machine_fault(error.__cause__)  # a plugin's Python has failed
             return str(error)
         where = printable(self._selection.split.describe(index))
         raise MachineError(

@@ -59,13 +59,13 @@ class FileSource(Source):
 
     def open(self, split: str, fields: Sequence[str]) -> FileSplit:
         layout = self._layout
-        with _advising():
-            manifest = layout.manifest(split, fields)
         doubts = list(layout.doubts(split, fields))
         if doubts:
             from ginfeed.registry.sources.advice import folders
 
             folders.raise_if_confirmed(doubts, layout.location, fields)
+        with _advising():
+            manifest = layout.manifest(split, fields)
         if manifest.box_fields and "boxes" not in fields and "label" in fields and "label" not in manifest:
             text = "Its images have boxes and no labels, but the pipeline asks for labels and no boxes."
             notices.warn("unread_annotations", layout.location, text, "To read the boxes, load 'detection.gin'.")

@@ -1,8 +1,8 @@
 """Opening detection data: the seconds of a first start, and of a second, which finds the annotations in the cache.
 
-python -m ginfeed.tools.benchmarks.annotations [--images=100000]
+python -m ginfeed.tools.benchmarks.annotations [--images=100000] [--baseline=PYTHON]
 
-Each image has 7 boxes, as in COCO. A start is timed from `load` until the split is open, in a new process.
+Each image has 7 boxes, as in COCO. A start is timed from `load` until the split is open, in a new process. Linux only.
 """
 
 import json
@@ -18,9 +18,11 @@ from collections.abc import Sequence
 from absl import flags
 
 import ginfeed
+from ginfeed.tools.benchmarks.process import own_memory
 from ginfeed.tools.support import console
 
 _IMAGES = flags.DEFINE_integer("images", 100_000, "The number of images.", lower_bound=1)
+_BASELINE = flags.DEFINE_string("baseline", None, "The Python of an environment that has another release of ginfeed.")
 _MEASURE = flags.DEFINE_string("measure", None, "Measure this data alone, in this process.")
 
 _BOXES, _CLASSES, _SIDE = 7, 80, 500
@@ -32,14 +34,16 @@ def main(arguments: Sequence[str]) -> None:
     if _MEASURE.value:
         _measure(_MEASURE.value)
         return
-    print(f"{'':6}{'first, s':>10}{'second, s':>11}{'times faster':>14}")
+    print(f"{'':16}{'first, s':>10}{'MB at the peak':>16}{'second, s':>11}{'MB at the peak':>16}")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GINFEED_CACHE"] = f"{scratch}/cache"
         _write_data(root := pathlib.Path(scratch, "data"))
         for name, data in {"COCO": f"coco:{root}/train.json", "YOLO": f"yolo:{root}", "VOC": f"folder:{root}"}.items():
-            command = [sys.executable, "-m", "ginfeed.tools.benchmarks.annotations", f"--measure={data}"]
-            first, second = (float(subprocess.check_output(command)) for _ in range(2))
-            print(f"{name:6}{first:10.2f}{second:11.2f}{first / second:14.1f}", flush=True)
+            for label, python in {name: sys.executable, "  baseline": _BASELINE.value}.items():
+                if python:
+                    command = [python, "-P", __file__, f"--measure={data}"]
+                    first, second = (list(map(float, subprocess.check_output(command).split())) for _ in range(2))
+                    print(f"{label:16}{first[0]:10.2f}{first[1]:16.0f}{second[0]:11.2f}{second[1]:16.0f}", flush=True)
 
 
 def _write_data(root: pathlib.Path) -> None:
@@ -74,9 +78,10 @@ def _measure(data: str) -> None:
 
     ginfeed.load("detection.gin", data="shapes:")  # imports every step
     bindings = {"source.folder.patterns": _VOC_PATTERNS} if data.startswith("folder:") else {}
-    began = time.perf_counter()
+    pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, began = own_memory("VmRSS"), time.perf_counter()
     engine_of(ginfeed.load("detection.gin", data=data, bindings=bindings)).split("train")
-    print(time.perf_counter() - began)
+    print(time.perf_counter() - began, (own_memory("VmHWM") - before) / 1e6)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Reopening large data: the seconds, the memory a record, and the size of the graph.
 
-python -m ginfeed.tools.benchmarks.scale [--thousands=1300]
+python -m ginfeed.tools.benchmarks.scale [--thousands=1300] [--baseline=PYTHON]
 
 The folder's classes are links to one folder of files, and the shards are links to one shard. At ten times the
 size, a manifest lists each shard ten times. Each figure comes from a new process. Linux only.
@@ -24,6 +24,7 @@ from ginfeed.tools.support import console
 
 _THOUSANDS = flags.DEFINE_integer("thousands", 1300, "The smaller size, in thousands of records.", lower_bound=1)
 _BINDING = flags.DEFINE_multi_string("binding", [], "A line of gin for --measure.")
+_BASELINE = flags.DEFINE_string("baseline", None, "The Python of an environment that has another release of ginfeed.")
 _MEASURE = flags.DEFINE_string("measure", None, "Measure this data alone, in this process.")
 
 _PARTS = 1000  # classes, or shards
@@ -38,9 +39,11 @@ def main(arguments: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["GINFEED_CACHE"] = f"{scratch}/cache"
         for name, data in _write_data(pathlib.Path(scratch)).items():
-            command = [sys.executable, "-m", "ginfeed.tools.benchmarks.scale", f"--measure={data}"]
-            command += [f"--binding={_PATTERNS}"] * name.startswith("patterns")
-            print(f"{name:22}{subprocess.check_output(command, text=True)}", end="", flush=True)
+            arguments = [f"--measure={data}", *([f"--binding={_PATTERNS}"] if name.startswith("patterns") else [])]
+            for label, python in {name: sys.executable, "  baseline": _BASELINE.value}.items():
+                if python:
+                    figures = subprocess.check_output([python, "-P", __file__, *arguments], text=True)
+                    print(f"{label:22}{figures}", end="", flush=True)
 
 
 def _write_data(root: pathlib.Path) -> dict[str, str]:

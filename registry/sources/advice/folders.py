@@ -40,8 +40,8 @@ class Reading:
     def __str__(self) -> str:
         condition = ", if images without a mask show only background" if self.missing_mask is not None else ""
         hint = " (write {class} for {folder} if that is the label)" if "{folder}" in self.patterns["image"] else ""
-        counts = f"{len(self.images):,} images" + (f" and {len(self.annotations):,} such files" if self.example else "")
-        lines = [f"{self.example}To read {counts}{condition}, bind{hint}:"]
+        counts = f"images: {len(self.images):,}" + (f", such files: {len(self.annotations):,}" if self.example else "")
+        lines = [f"{self.example}To read it so ({counts}){condition}, bind{hint}:"]
         for name in ("patterns", "list_file", "missing_mask"):
             if getattr(self, name) is not None:
                 lines.append(f"  source.folder.{name} = {getattr(self, name)!r}")
@@ -139,6 +139,8 @@ def _candidates(survey: Survey, texts: Mapping[str, str], field: str) -> Iterato
     images, own = files.files["image"], frozenset(paths_of(files.files[field]) if field != "image" else ())
     if not images or (field != "image" and 2 * len(files.pairing(field).orphans) >= len(own)):
         return
+    if not own.isdisjoint(paths_of(images)):
+        return
     if field != "image":
         own -= set(files.pairing(field).orphans)
     reading = Reading(dict(texts), frozenset(paths_of(images)), own)
@@ -205,5 +207,7 @@ def _tried(survey: Survey, reading: Reading, field: str) -> Reading | None:
         return dataclasses.replace(reading, example=example)
     mask = looks.pixels_of(manifest.root + own)
     if mask is None or sorted(mask.shape[:2]) != sorted(image.shape[:2]):
+        return None
+    if words.is_jpeg(own) and not looks.is_flat(mask):
         return None
     return dataclasses.replace(reading, example=example, has_flat_masks=looks.is_mask_of(mask, image))

@@ -235,3 +235,18 @@ def test_arrays_keep_their_bits_and_bands_beside_files_and_beside_other_dtypes(t
     batch = load(data, *lines, "FIELD_KINDS = {'depth': 'dense'}", batch_size=3).batch_at("train", 0, training=False)
     np.testing.assert_array_equal(batch["image"], image)
     np.testing.assert_array_equal(batch["depth"][..., 0], depth)
+
+
+def test_folders_that_are_alike_share_one_reader_and_keep_their_own_files_and_classes(tmp_path):
+    kinds = {"a": ["cat", "dog"], "b": ["dog", "emu"], "c": ["ant"]}
+    for shade, (name, label) in enumerate((each, own) for each in kinds for own in kinds[each]):
+        write(tmp_path / name, {f"train/{label}/1.png": encoded(np.full([4, 4, 3], shade, np.uint8))})
+    arrays = ginfeed.from_arrays(train={"image": np.full([1, 4, 4, 3], 9, np.uint8), "label": [0]}, class_names=["emu"])
+    expected = [(0, 0, "cat"), (0, 1, "dog"), (1, 2, "dog"), (1, 3, "emu"), (2, 4, "ant")]
+    for more in ({}, {"d": arrays}):
+        pipe = ginfeed.load(data={**{name: tmp_path / name for name in kinds}, **more}, batch_size=8)
+        (batch,) = pipe.iterate("train", training=False)
+        rows, names = np.flatnonzero(batch["valid"]), pipe.info("train").class_names
+        found = [(batch["source"][n], batch["image"][n, 0, 0, 0], names[batch["label"][n]]) for n in rows]
+        assert sorted(found) == expected + [(3, 9, "emu")] * len(more)
+        assert len(ginfeed.api.engine_of(pipe).split("train")._readers) == 1 + len(more)

@@ -207,3 +207,54 @@ def test_a_coco_image_whose_boxes_are_under_two_ids_is_refused(tmp_path):
     twice["annotations"][0]["image_id"] = 31
     assert "one entry" in refusal(boxes_of, coco(str(write_coco(tmp_path, twice))), "val")
     assert len(boxes_of(coco(str(write_coco(tmp_path, document))), "val")["é30.png"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("paths", "file", "text"),
+    [
+        ("train/{a,b}.jpg", "labels.csv", "image,label\ntrain/a.jpg,cat\ntrain/b.jpg,dog"),
+        ("train/site{A,B}/{a,b}.jpg", "train/metadata.csv", "file_name,category\nsiteA/a.jpg,cat\nsiteA/b.jpg,dog"),
+        ("images/{a,b}.jpg", "list.txt", "images/a.jpg 0\nimages/b.jpg 1"),
+        ("{cat,dog}/{a,b}.jpg", "t.csv", "path,label,split\ncat/a.jpg,cat,train\ndog/b.jpg,dog,test"),
+    ],
+)
+def test_an_unread_table_of_labels_or_splits_is_refused_with_both_ways_on(tmp_path, paths, file, text):
+    message = refusal(examples, write(tree(tmp_path, paths), {file: text.encode()}), ("image", "label"))
+    assert csv(re.search("'csv:(.*?)'", message)[1]).num_classes == 2
+    assert examples(tmp_path, ("image", "label"), **advised(message))["train"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "file", "text"),
+    [
+        ("train/{cat,dog}/{a,b}.jpg", "birds.csv", "path,label\ntrain/cat/a.jpg,0\ntrain/dog/a.jpg,1"),
+        ("test/{a,b}.jpg", "sample.csv", "id,target\na,0.5\nb,0.5"),
+        ("images/{a,b}.jpg", "captions.txt", "image,caption\na.jpg,A cat\nb.jpg,A dog on a red mat"),
+        ("train/{1,2}.jpg", "log.csv", "epoch,loss\n" + "".join(f"{n},0.{n}\n" for n in range(1, 30))),
+    ],
+)
+def test_an_unread_table_that_changes_nothing_is_left_alone(tmp_path, paths, file, text):
+    assert all(examples(write(tree(tmp_path, paths), {file: text.encode()}), ("image", "label")).values())
+
+
+@pytest.mark.parametrize("names", ["giraffe girafe", "monkey monkye", "café cafe", "sea_lion sea-lion"])
+def test_a_class_that_is_misspelt_in_one_split_is_refused(tmp_path, names):
+    right, wrong = names.split()
+    assert "spell them alike" in refusal(
+        examples, tree(tmp_path, f"train/{{ant,{right}}}/a.jpg", f"val/{{ant,{wrong}}}/a.jpg")
+    )
+    text = "path,label\n" + f"a,{right}\n" * 10 + f"a,{wrong}\n"
+    assert "spell them alike" in refusal(csv, str(write(tmp_path, {"t.csv": text.encode()}) / "t.csv"))
+
+
+@pytest.mark.parametrize("names", ["cat,car", "cart,cat", "horse,house", "plane,planet", "trail,trial", "e,é"])
+def test_classes_that_are_merely_alike_are_read(tmp_path, names):
+    assert len(folder(str(tree(tmp_path, f"train/{{{names}}}/a.jpg"))).class_names) == 2
+
+
+def test_a_split_without_metadata_does_not_lose_the_labels_of_its_folders(tmp_path):
+    write(
+        tree(tmp_path, "train/{a,b}.jpg", "val/{cat,dog}/a.jpg"),
+        {"train/metadata.csv": b"file_name,label\na.jpg,cat\nb.jpg,dog"},
+    )
+    assert "Add a metadata file" in refusal(csv(str(tmp_path)).open, "val", ["image", "label"])

@@ -10,11 +10,11 @@ ONE_BOX = {"xyxy": [8, 2, 40, 16], "xywh": [8, 2, 32, 14], "yxyx": [2, 8, 16, 40
 
 
 @pytest.mark.parametrize("box_format", typing.get_args(BoxFormat))
-@pytest.mark.parametrize("array", [np.array, tf.constant])
-def test_every_format_gives_the_same_corners(box_format, array):
+@pytest.mark.parametrize(("array", "stack"), [(np.array, np.stack), (tf.constant, tf.stack)])
+def test_every_format_gives_the_same_corners(box_format, array, stack):
     boxes = array(np.float32([ONE_BOX[box_format.removeprefix("rel_")]]))
-    converted = to_xyxy(boxes, box_format)
+    converted = to_xyxy(boxes, box_format, stack)
     assert type(converted) is type(boxes)
     np.testing.assert_array_equal(converted, [[8, 2, 40, 16]])
-    assert to_xyxy(boxes[:0], box_format).shape == (0, 4)
+    assert to_xyxy(boxes[:0], box_format, stack).shape == (0, 4)
     assert is_relative(box_format) == (box_format not in ONE_BOX)

@@ -14,7 +14,8 @@ from file_support import encoded, photo, write
 from record_support import fetch
 
 import ginfeed
-from ginfeed.registry.sources.files import coco, csv, file_sizes, folder, yolo
+from ginfeed.registry.sources import file_sizes
+from ginfeed.registry.sources.files import coco, csv, folder, yolo
 from support import noise
 
 IMAGES = ["train/cat/a.jpg", "train/dog/b.jpg"]

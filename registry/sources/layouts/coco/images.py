@@ -55,7 +55,7 @@ def find(file: AnnotationFile, paths: Sequence[str], bound: str | None, *, are_u
     )
 
 
-def splits_of(file: AnnotationFile) -> set[str]:
+def _splits_of(file: AnnotationFile) -> set[str]:
     """The splits that a file is named for, by its layout, its own name, or its folder's."""
     folder = os.path.basename(os.path.dirname(file.path))
     return splits.named_in(file.split or "") or splits.named_in(listing.stem(file.path)) or splits.named_in(folder)
@@ -97,7 +97,7 @@ def _usual_folder(file: AnnotationFile, paths: Sequence[str]) -> str | None:
 
 def _folder_in(root: str, file: AnnotationFile, paths: Sequence[str]) -> str | None:
     """Splits often number their images alike, so a folder that is named for the file's split comes first."""
-    named, suffix = splits_of(file), listing.stem(file.path).rpartition("_")[2]
+    named, suffix = _splits_of(file), listing.stem(file.path).rpartition("_")[2]
     split = file.split or ("train" if named == {"train"} else None)
     by_suffix = _folders_of(root, suffix)[:2]  # such as `val2017`
     surest = by_suffix if splits.named_in(suffix) or not named else []

@@ -10,13 +10,13 @@ import numpy as np
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
 from ginfeed.registry.core.fields import ANNOTATED_SIZE, INSTANCE_MASKS
-from ginfeed.registry.sources import columns, storage
+from ginfeed.registry.sources import columns, listing, storage
 from ginfeed.registry.sources.formats import coco_json
 from ginfeed.registry.sources.formats.coco_json import CAPTIONS, Annotations
 from ginfeed.registry.sources.layouts.base import Layout
 from ginfeed.registry.sources.layouts.coco import files, images
 from ginfeed.registry.sources.manifest import Manifest
-from ginfeed.registry.sources.rules import accounting
+from ginfeed.registry.sources.rules import accounting, splits
 from ginfeed.registry.sources.rules.box_formats import MissingMasks
 from ginfeed.registry.sources.rules.classes import Classes
 
@@ -76,7 +76,11 @@ class Coco(Layout):
     def _account(self, split: str, manifest: Manifest) -> None:
         file = self._files[split]
         folders = {path.rpartition("/")[0] for path in manifest.paths()}
-        if not file.split and not images.splits_of(file) and not isinstance(self._bound_images, Mapping):
+        if (
+            not file.split
+            and not splits.named_in(listing.stem(file.path))
+            and not isinstance(self._bound_images, Mapping)
+        ):
             binding = {split: manifest.root.rstrip("/")}
             remedy = f"Write a file for each split. If all are one split, bind source.coco.images = {binding}"
             accounting.check_folders(file.path, split, folders, remedy)

@@ -79,6 +79,8 @@ class Csv(Layout):
         return self._runs.classes if "mask" in fields and self._run_cells else self._labels.classes
 
     def listed(self, split: str, fields: Sequence[str]) -> Manifest:
+        if self._box_cells and not (self._options.box_format or self._box_cells.box_format):  # they cannot be read
+            fields = Fields([name for name in fields if name != "boxes"], file_fields.declared(fields))
         if self.kind == "csv" and not self._joins_rows(fields):
             # Labels, mask files and objects with a bound format count in the fingerprint even if they are not read.
             more = ["label", "mask"] if self._masks else ["label"]

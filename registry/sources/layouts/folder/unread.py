@@ -69,7 +69,7 @@ class Unread:
                     problem = (
                         f"its labels would be the folders' names, though {table.path} has others under '{heading}'"
                     )
-                elif not has_labels and (is_usual or _look_like_labels(heading, cells)):
+                elif not has_labels and _look_like_labels(heading, cells):
                     problem = f"the images of '{split}' would have no labels, though {table.path} may hold them"
                 else:
                     continue
@@ -151,6 +151,8 @@ def _naming_images(path: str, rows: Sequence[Sequence[str]], names: ImageNames) 
 
 def _look_like_labels(heading: str, cells: Sequence[str]) -> bool:
     """Captions are longer, and a sample submission has one value throughout."""
+    if normalized(heading) in USUAL_HEADINGS["label"]:
+        return len(set(cells)) > 1 or len(cells) == 1
     return (
         normalized(heading) not in _CAPTIONS
         and len(set(cells)) > 1

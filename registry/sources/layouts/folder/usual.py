@@ -71,7 +71,8 @@ class UsualFolder(Folder):
         if self._given_classes is None and words.annotation_folders(names):
             problem = f"{self.location} would have the classes {names}, which look like images and their masks."
             yield Doubt(problem, "mask", f"If these are its classes, bind {CLASS_NAMES} = {names}.", needs_look=True)
-        if (names or files.unmatched or self._beside) and not any(map(tree.has_masks, self.splits)):
+        are_classes = bool(names) and ("label" in fields or self._given_classes is not None)
+        if (names or files.unmatched or self._beside) and not are_classes and not any(map(tree.has_masks, self.splits)):
             for field in {"mask", "boxes"}.intersection(fields):
                 yield Doubt(f"{self.location}: the images of '{split}' would have no {field}.", field, otherwise)
         if "label" in fields and "mask" not in fields and not any(map(tree.class_folders, self.splits)):

@@ -17,7 +17,8 @@ from record_support import fetch
 import ginfeed
 from ginfeed.registry.codecs import instance_masks, mask_strings
 from ginfeed.registry.kernels import mask_bits
-from ginfeed.registry.sources.files import coco, coco_masks, yolo
+from ginfeed.registry.sources.files import coco, yolo
+from ginfeed.registry.sources.formats import coco_masks
 
 FIELDS = ["image", "boxes", "boxes_label", "image_id", "boxes_mask"]
 SIZE = (24, 32)

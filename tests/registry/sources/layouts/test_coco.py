@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from annotation_support import at_once, coco_document, write_coco
-from file_support import encoded, write
+from file_support import encoded, photo, write
 from record_support import fetch, recognized_as
 
 import ginfeed
@@ -14,6 +14,7 @@ from ginfeed.registry.sources.files import coco
 
 FIELDS = ["image", "boxes", "boxes_label", "image_id"]
 FILE = "annotations/instances_val2017.json"
+PNG = encoded(photo())
 BOXES = {10: [[4.5, 6, 12.5, 18]], 20: [], 30: [[1, 2, 11, 7], [20, 10, 32, 24]]}
 
 
@@ -207,10 +208,13 @@ def test_a_file_gets_its_own_splits_images_when_names_repeat(tmp_path, file, rig
     ],
 )
 def test_the_advice_for_images_that_are_not_found_works(tmp_path, name, files):
-    file = write(write(tmp_path / "export", {"result.json": one_image(name)}), files) / "result.json"
+    file = (
+        write(write(tmp_path / "export", {"result.json": one_image(name)}), dict.fromkeys(files, PNG)) / "result.json"
+    )
     with pytest.raises(ginfeed.DataError) as error:
         first(file)
     folder = re.search(r"source\.coco\.images = '(.*?)'", str(error.value))[1]
+    write(file.parent, files)
     assert first(file, images=folder)["image"].decode() == files[0]
 
 
@@ -257,9 +261,11 @@ def test_unequal_numbers_of_keypoints_matter_only_if_they_are_asked_for(tmp_path
 
 def test_the_advice_for_one_split_leaves_the_others_alone(tmp_path, caplog):
     files = {f"annotations/{split}.json": one_image() for split in ("train", "val", "minival")}
-    write(write(tmp_path, files), ["train/a.png", "test/a.png"])
+    write(write(tmp_path, files), dict.fromkeys(["train/a.png", "test/a.png"], PNG))
     with pytest.raises(ginfeed.DataError) as error:
         coco(str(tmp_path)).open("val", FIELDS)
+    write(tmp_path, ["train/a.png", "test/a.png"])
+    assert re.findall(r"images = ({.*?})", str(error.value)) == ["{'val': '../test'}", "{'val': '../train'}"]
     source = coco(str(tmp_path), images=ast.literal_eval(re.search(r"images = ({.*?})", str(error.value))[1]))
     images = [fetch(source.open(split, FIELDS), 0)["image"] for split in ("train", "val")]
     assert images == [b"train/a.png", b"test/a.png"] and not caplog.records
@@ -272,3 +278,33 @@ def test_the_advice_for_one_split_leaves_the_others_alone(tmp_path, caplog):
 def test_a_size_of_zero_is_unknown(tmp_path):
     write(tmp_path, {"a.json": one_image("a.png", {"width": 0, "height": 0}), "a.png": b""})
     assert first(tmp_path)["boxes"].shape == (1, 4)
+
+
+def test_captions_are_a_field_with_a_place_for_each(tmp_path):
+    texts = [(30, "A cat. "), (10, "Two dogs."), (30, "Un chat noir.")]
+    entries = [{"id": n, "image_id": image, "caption": text} for n, (image, text) in enumerate(texts)]
+    root = write_coco(
+        tmp_path, {"images": coco_document()["images"], "annotations": entries}, "annotations/captions_val2017.json"
+    )
+    lines = ["source.coco.annotations = 'captions'", "Pipeline.fields = ['image', 'image_id', 'caption']"]
+    pipe = ginfeed.load(data=root, batch_size=3, bindings=lines)
+    (batch,) = pipe.iterate("val", text_as_str=True)
+    found = dict(zip(batch["image_id"].tolist(), batch["caption"].tolist(), strict=True))
+    assert found == {10: ["Two dogs.", ""], 20: ["", ""], 30: ["A cat.", "Un chat noir."]}
+    with pytest.raises(ginfeed.DataError, match="ask for 'caption'"):
+        coco(str(root), annotations="captions").open("val", FIELDS)
+    with pytest.raises(ginfeed.DataError, match=r"source\.coco\.annotations = 'captions'"):
+        coco(str(write_coco(tmp_path))).open("val", ["image", "caption"])
+
+
+def test_one_file_over_the_folders_of_two_splits_must_say_so(tmp_path):
+    document = {"images": [{"id": n, "file_name": f"{name}/a.png"} for n, name in enumerate(["train", "test"])]}
+    file = (
+        write(write(tmp_path, ["train/a.png", "test/a.png"]), {"all.json": json.dumps(document).encode()}) / "all.json"
+    )
+    with pytest.raises(ginfeed.DataError, match="test and train") as error:
+        first(file, fields=["image"])
+    assert (
+        len(coco(str(file), images=ast.literal_eval(str(error.value).rpartition(" = ")[2])).open("train", ["image"]))
+        == 2
+    )

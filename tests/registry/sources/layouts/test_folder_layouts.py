@@ -2,10 +2,11 @@
 
 import json
 import logging
+import re
 
 import pytest
 from file_support import encoded, photo, write
-from folder_support import advised, examples, pictures
+from folder_support import advised, all_advised, examples, pictures
 from record_support import recognized_as
 
 import ginfeed
@@ -99,15 +100,17 @@ def test_advice_has_the_lists_if_only_some_images_have_masks(tmp_path):
 @pytest.mark.parametrize(
     ("paths", "fields", "first"),
     [
-        (["{a,b}.{jpg,png}"], ("image", "mask"), "a.jpg a.png"),
-        (["{face,mask}/{1,2}.png"], ("image", "mask"), "face/1.png mask/1.png"),
+        (["twin{1,2}.{jpg,png}"], ("image", "label"), "twin1.jpg twin1.png"),
+        (["{face,mask}/{1,2}.png"], ("image", "label"), "face/1.png mask/1.png"),
         (["images/{cat,dog}/a.jpg"], ("image", "label"), "images/cat/a.jpg cat"),
-        (["{ill,well}/{images,masks}/a.png"], ("image", "label"), "ill/images/a.png ill"),
+        (["{ct,mri,masks}/{1,2}.png"], ("image", "label"), "ct/1.png masks/1.png ct"),
+        (["photos/{1,2}.jpg", "manual/{1,2}.png"], ("image", "mask"), "photos/1.jpg manual/1.png"),
     ],
 )
-def test_usual_layout_that_may_mean_more_warns_with_patterns_that_read_it(tmp_path, caplog, paths, fields, first):
-    examples(pictures(tmp_path, *paths), fields)
-    assert examples(tmp_path, fields, **advised(caplog.messages[0]))["train"][0] == first
+def test_usual_layout_that_holds_more_is_refused_with_patterns_that_read_it(tmp_path, paths, fields, first):
+    with pytest.raises(ginfeed.DataError) as error:
+        examples(pictures(tmp_path, *paths), fields)
+    assert examples(tmp_path, **advised(error.value))["train"][0] == first
 
 
 @pytest.mark.parametrize(
@@ -128,28 +131,29 @@ def test_usual_layout_is_read_without_a_warning(tmp_path, caplog, paths):
 
 def test_classes_that_look_like_fields_are_read_once_bound(tmp_path):
     with pytest.raises(ginfeed.DataError, match=r"class_names = \['image', 'label'\]"):
-        examples(pictures(tmp_path, "{image,label}/a.jpg"))
-    assert examples(tmp_path, class_names=["image", "label"]) == {"train": ["image/a.jpg image", "label/a.jpg label"]}
+        examples(pictures(tmp_path, "{image,label}/a.png"))
+    assert examples(tmp_path, class_names=["image", "label"]) == {"train": ["image/a.png image", "label/a.png label"]}
 
 
 @pytest.mark.parametrize(
-    ("paths", "kinds"),
+    ("paths", "kind"),
     [
-        (["{val,validation}/cat/a.jpg"], ["similar_splits"]),
-        (["train/a.jpg", "train_labels.csv"], ["unread_annotations"]),
-        (["train/a.jpg", "annotations/boxes.json"], ["unread_annotations"]),
-        (["train/{0,1}/a.jpg", "train/metadata.jsonl"], ["unread_annotations"]),
+        (["{val,validation}/cat/a.jpg"], "similar_splits"),
+        (["train/a.jpg", "annotations/boxes.json"], "unread_annotations"),
+        (["{ill,well}/{images,masks}/a.png"], "guessed_layout"),
     ],
 )
-def test_doubtful_names_and_unread_annotations_warn(tmp_path, caplog, paths, kinds):
+def test_what_is_right_but_surprising_gets_a_warning(tmp_path, caplog, paths, kind):
     examples(pictures(tmp_path, *paths))
-    assert [record.notice.kind for record in caplog.records] == kinds
+    assert [record.notice.kind for record in caplog.records] == [kind]
 
 
-def test_load_warns_of_box_files_beside_unlabelled_images(tmp_path, caplog):
-    write(pictures(tmp_path, "train/a.xml"), {"train/a.png": encoded(photo(8, 8))})
-    ginfeed.load("photos.gin", data=tmp_path).info("train")
-    assert "train/a.xml" in caplog.text and folder(str(tmp_path), **advised(caplog.messages[0])).class_names == ["cat"]
+def test_box_files_beside_unlabelled_images_lead_to_the_patterns_that_read_them(tmp_path, caplog):
+    ginfeed.load("photos.gin", data=pictures(tmp_path, "train/a.{png,xml}")).info("train")
+    assert "train/a.xml" in caplog.text and "load 'detection.gin'" in caplog.text
+    with pytest.raises(ginfeed.DataError) as error:
+        ginfeed.load("detection.gin", data=tmp_path).info("train")
+    assert folder(str(tmp_path), **advised(error.value)).class_names == ["cat"]
 
 
 def test_every_file_that_is_left_out_is_reported(tmp_path, caplog):
@@ -179,20 +183,19 @@ def test_bare_folder_goes_to_the_source_that_reads_its_annotations(tmp_path, pat
     assert locate(str(tmp_path), "DATA", is_folder_bound=True) == ("folder", str(tmp_path))
 
 
-@pytest.mark.parametrize(
-    ("paths", "classes"),
-    [
-        (["train/{gloves,helmets,masks}/1.png"], ["gloves", "helmets", "masks"]),
-        (["{gloves,masks}/1.jpg"], ["gloves", "masks"]),
-        (["{images,tables,text}/1.png"], ["images", "tables", "text"]),
-        (["images_00{1,2}/a.png", "entries.csv"], ["images_001", "images_002"]),
-        (["{train,test,ground_truth}/{good,bent}/a.png"], ["bent", "good"]),
-    ],
-)
-def test_classes_with_doubtful_names_are_read_with_a_warning(tmp_path, caplog, paths, classes):
-    examples(pictures(tmp_path, *paths))
-    assert {record.notice.kind for record in caplog.records} == {"guessed_layout"}
-    assert folder(str(tmp_path)).class_names == classes
+@pytest.mark.parametrize("classes", ["gloves,helmets,masks", "gloves,masks", "images,tables,text", "input,target"])
+@pytest.mark.parametrize("form", ["PNG", "JPEG"])
+def test_classes_with_doubtful_names_are_read_if_their_files_are_photos(tmp_path, caplog, classes, form):
+    names = classes.split(",")
+    write(tmp_path, {f"{name}/{n}.{form.lower()}": encoded(photo(seed=n), form) for name in names for n in range(2)})
+    assert len(examples(tmp_path)["train"]) == 2 * len(names) and not caplog.text
+
+
+def test_the_parts_of_one_set_are_no_classes(tmp_path):
+    with pytest.raises(ginfeed.DataError, match=r"class_names = \['images_001', 'images_002'\]"):
+        examples(pictures(tmp_path, "images_00{1,2}/a.png"))
+    assert len(examples(tmp_path, ("image",))["train"]) == 2
+    assert len(examples(tmp_path, class_names=["images_001", "images_002"])["train"]) == 2
 
 
 def test_advice_for_images_alone_has_their_lists_and_the_classes_in_their_names(tmp_path):
@@ -210,15 +213,37 @@ def test_advice_for_images_alone_has_their_lists_and_the_classes_in_their_names(
         assert examples(tmp_path / name, **advised(error.value)) == expected
 
 
-def test_advice_names_other_files_that_could_be_the_masks(tmp_path):
-    with pytest.raises(ginfeed.DataError, match=r"(?s)1st_manual.*'mask': 'mask/"):
-        examples(pictures(tmp_path, "images/21_a.tif", "1st_manual/21_manual1.gif", "mask/21_a_mask.gif"))
+@pytest.mark.parametrize(
+    ("paths", "firsts"),
+    [
+        (
+            ["training/images/2{1,2}_training.tif", "training/{1st_manual/21_manual1,mask/21_training_mask}.gif"]
+            + ["training/{1st_manual/22_manual1,mask/22_training_mask}.gif"],
+            {"images/21_training.tif 1st_manual/21_manual1.gif", "images/21_training.tif mask/21_training_mask.gif"},
+        ),
+        (
+            ["train/{image,label}/{0,1}.png", "train/aug/{image,mask}_0_{17,58}.png"],
+            {"image/0.png label/0.png", "aug/image_0_17.png aug/mask_0_17.png"},
+        ),
+    ],
+)
+def test_every_set_of_masks_is_shown_with_its_count(tmp_path, paths, firsts):
+    with pytest.raises(ginfeed.DataError, match="Several readings fit") as error:
+        examples(pictures(tmp_path, *paths), ("image", "mask"))
+    found = [
+        examples(tmp_path, ("image", "mask"), **each)["train"]
+        for each in all_advised(error.value)
+        if "mask" in each["patterns"]
+    ]
+    assert {re.sub(r"train(ing)?/", "", lines[0]) for lines in found} == firsts
+    assert str(error.value).count("(images: 2, such files: 2)") == 2
 
 
-def test_a_mask_that_the_patterns_take_for_an_image_gets_a_warning(tmp_path, caplog):
-    patterns = {"image": "{class}/{name}.png", "mask": "{class}/{name}_mask.png"}
-    examples(pictures(tmp_path, "ill/a{,_mask,_mask_1}.png"), ("image", "label"), patterns=patterns)
-    assert "ill/a_mask_1.png is read as an image" in caplog.text
+def test_advice_that_would_fail_is_not_given(tmp_path):
+    write(pictures(tmp_path, "images/a.png", "labels/a.png"), {"labels/a.png": encoded(photo(5, 5))})
+    with pytest.raises(ginfeed.DataError) as error:
+        examples(tmp_path)
+    assert "'mask'" not in str(error.value)
 
 
 @pytest.mark.parametrize(
@@ -226,6 +251,7 @@ def test_a_mask_that_the_patterns_take_for_an_image_gets_a_warning(tmp_path, cap
     [("category", "in out", "folder", False), ("label", "Cat Dog", "folder", False), ("label", "in out", "csv", True)],
 )
 def test_metadata_replaces_named_classes_only_as_a_label_and_says_so(tmp_path, caplog, heading, labels, source, warns):
+    caplog.set_level(logging.INFO, "ginfeed")
     text = "file_name,{}\ncat/a.png,{}\ndog/a.png,{}".format(heading, *labels.split())
     assert recognized_as(write(pictures(tmp_path, "{cat,dog}/a.png"), {"metadata.csv": text.encode()})) == [source]
     assert ("not from the names of folders" in caplog.text) == warns

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from file_support import write
-from folder_support import XML, advised, examples, tree
+from folder_support import XML, advised, examples, pictures, tree
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from record_support import fetch
@@ -125,7 +125,7 @@ def test_pattern_that_could_not_work_is_refused(tmp_path, patterns, message):
 
 
 def test_patterns_that_fit_nothing_name_the_folder_or_the_patterns_that_do(tmp_path):
-    tree(tmp_path, "v1/img/train/a.jpg", "v1/gt/train/a_m.png")
+    pictures(tmp_path, "v1/img/train/a.jpg", "v1/gt/train/a_m.png")
     with pytest.raises(ginfeed.DataError, match=f"Some do under {tmp_path}/v1:"):
         examples(tmp_path, patterns=PAIRS)
     expected = examples(tmp_path / "v1", patterns=PAIRS)
@@ -146,7 +146,6 @@ def test_only_a_whole_split_other_than_train_may_lack_masks(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("extra", "kind"),
     [
-        ("img/train/b.JPG", "unmatched_images"),
         ("img/train/b.png", "unmatched_images"),
         ("img/train/more/b.jpg", "unmatched_images"),
         ("img/b.jpg", "unmatched_images"),
@@ -161,6 +160,21 @@ def test_file_that_is_left_out_is_reported(tmp_path, caplog, extra, kind):
     found = examples(tree(tmp_path, "img/train/a.jpg", "gt/train/a_m.png", extra), patterns=PAIRS)
     (notice,) = [record.notice for record in caplog.records if record.notice.kind != "understood"]
     assert len(found["train"]) == 1 and notice.kind == kind and extra.removesuffix("/b.jpg") in notice.text
+
+
+@pytest.mark.parametrize("extra", [["img/train/b.JPG"], ["img/train/b.png", "gt/train/b_m.png"]])
+def test_an_image_that_is_plainly_meant_is_not_left_out(tmp_path, extra):
+    tree(tmp_path, "img/train/a.jpg", "gt/train/a_m.png", *extra)
+    with pytest.raises(ginfeed.DataError, match=r"nearly fit .* write \.\* for any extension"):
+        examples(tmp_path, patterns=PAIRS)
+    assert len(examples(tmp_path, ("image",), patterns={**PAIRS, "image": "img/{split}/{name}.*"})["train"]) == 2
+
+
+@pytest.mark.parametrize("pattern", ["**/*", "*/*.jpg", "{class}/*"])
+def test_a_pattern_joins_the_folders_of_splits_only_if_it_names_them(tmp_path, pattern):
+    with pytest.raises(ginfeed.DataError, match=r"test and train.*\{split\}.*\{part\}"):
+        examples(tree(tmp_path, "{train,test}/a.jpg"), patterns={"image": pattern})
+    assert examples(tmp_path, patterns={"image": "{part}/*"}) == {"train": ["test/a.jpg", "train/a.jpg"]}
 
 
 @pytest.mark.parametrize(

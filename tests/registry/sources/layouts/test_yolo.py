@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from record_support import damaged, fetch, recognized_as
 
 import ginfeed
-from ginfeed.registry.sources.files import yolo, yolo_yaml
+from ginfeed.registry.sources.files import yolo
+from ginfeed.registry.sources.formats import yolo_yaml
 
 FIELDS = ["image", "boxes", "boxes_label"]
 NAMES = "names: [cat, dog]\n"
@@ -92,11 +93,18 @@ def test_class_folders_beside_a_data_yaml_stay_class_folders(tmp_path):
     assert recognized_as(write(tmp_path, {"data.yaml": USUAL.encode(), "train/cat/a.png": b""})) == ["folder"]
 
 
-def test_a_copy_whose_path_leads_to_the_original_is_warned_of(tmp_path, caplog):
+def test_a_copy_whose_path_leads_to_the_original_is_refused(tmp_path, caplog):
     yolo(str(write_yolo(tmp_path / "pets", f"path: pets\n{USUAL}")))
     assert not caplog.text
-    yolo(str(shutil.copytree(tmp_path / "pets", tmp_path / "copy")))
-    assert "remove 'path'" in caplog.text
+    with pytest.raises(ginfeed.DataError, match="remove 'path'"):
+        yolo(str(shutil.copytree(tmp_path / "pets", tmp_path / "copy")))
+    assert_read(write_yolo(tmp_path / "copy"))
+
+
+def test_one_folder_that_holds_those_of_two_splits_must_be_listed(tmp_path):
+    with pytest.raises(ginfeed.DataError, match=r"train and validation.* list them in brackets"):
+        examples(write_yolo(tmp_path, NAMES + "train: images"), "train")
+    assert examples(write_yolo(tmp_path, NAMES + "train: [images/train, images/val]"), "train") == BOXES
 
 
 def test_a_roboflow_path_that_exists_both_ways_is_refused(tmp_path):
@@ -110,11 +118,12 @@ def test_a_roboflow_path_that_exists_both_ways_is_refused(tmp_path):
 def test_the_advice_for_a_path_of_another_machine_works(tmp_path, file):
     wrong = "/content/pets/images/train" + "/a.png" * (file == "train.txt")
     texts = {"data.yaml": NAMES + "train: train.txt", file: NAMES + f"train: {wrong}" if file == "data.yaml" else wrong}
-    root = write_yolo(tmp_path, more={name: text.encode() for name, text in texts.items()})
+    more = {name: text.encode() for name, text in texts.items()} | {"images/train/a.png": encoded(photo())}
+    root = write_yolo(tmp_path, more=more)
     with pytest.raises(ginfeed.DataError) as error:
         examples(root, "train")
     (root / file).write_text(texts[file].replace(wrong, re.search(r"write ([^ ,]+)", str(error.value))[1]))
-    assert examples(root, "train") == {"train": BOXES["train"]}
+    assert examples(write(root, {"images/train/a.png": b"train"}), "train") == {"train": BOXES["train"]}
 
 
 def test_the_advice_for_labels_that_pair_with_no_image_works(tmp_path):

@@ -34,10 +34,12 @@ def test_a_listed_shard_that_is_missing_is_named(tmp_path, name, listed, missing
 
 def test_a_listed_count_is_compared(tmp_path, caplog):
     (tmp_path / "_info.json").write_text(json.dumps({"splits": {"a": {"filenames": ["a.tar"], "shard_lengths": [3]}}}))
-    shard_checks.warn_of_counts([f"{tmp_path}/a.tar"], [3])
+    shard_checks.check_counts("train", {f"{tmp_path}/a.tar": 3}, may_be_empty=False)
     assert not caplog.text
-    shard_checks.warn_of_counts([f"{tmp_path}/a.tar"], [2])
-    assert "a.tar has 2, not 3" in caplog.text
+    shard_checks.check_counts("train", {f"{tmp_path}/a.tar": 4}, may_be_empty=False)
+    assert "a.tar has 4, not 3" in caplog.text
+    with pytest.raises(DataError, match=r"a\.tar has 2, not 3"):
+        shard_checks.check_counts("train", {f"{tmp_path}/a.tar": 2}, may_be_empty=False)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_any_order_gives_the_records_that_tensorflow_reads(tmp_path, compression
     shards = [write(tmp_path / f"train-0000{n}-of-00003", part, compression) for n, part in enumerate(parts)]
     spec = {IMAGE: tf.io.FixedLenFeature([], tf.string), LABEL: tf.io.FixedLenFeature([], tf.int64)}
     expected = [tf.io.parse_single_example(each, spec) for each in tf.data.TFRecordDataset(shards, compression)]
-    source, order = tfrecord(str(tmp_path)), [4, 0, 3, 2, 1, 4]
+    source, order = tfrecord(f"{tmp_path}/train-[0-9]*"), [4, 0, 3, 2, 1, 4]
     split = source.open("train", FIELDS)
     for index, row in zip(order, rows(split, order), strict=True):
         assert (row["image"], row["label"]) == (expected[index][IMAGE], expected[index][LABEL])
@@ -153,9 +153,11 @@ def test_a_multi_hot_label_is_not_taken_for_class_numbers(tmp_path):
     assert fetch(split, 0)["targets"].tolist() == [0, 0, 1, 0, 1]
 
 
-def test_an_empty_shard_gets_a_warning(tmp_path, caplog):
+def test_an_empty_shard_is_refused_unless_a_pattern_chooses_it(tmp_path):
     _, empty = write(tmp_path / "train-0", labelled(3)), write(tmp_path / "train-1", [])
-    assert labels_of(tmp_path) == [3] and f"are empty: {empty}." in caplog.text
+    with pytest.raises(DataError, match=f"{empty} is empty") as error:
+        labels_of(tmp_path)
+    assert labels_of(str(error.value).split("'")[-2]) == [3]
 
 
 def test_a_damaged_record_spoils_only_itself(tmp_path):

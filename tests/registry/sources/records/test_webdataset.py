@@ -49,7 +49,7 @@ def test_any_order_gives_the_members_that_tarfile_reads(tmp_path, extension, mod
         write(tmp_path / f"pets-train-00{n}.{extension}", part, mode) for n, part in enumerate([first, {}, second])
     ]
     write(tmp_path / f"pets-val-000.{extension}", labelled(8), mode)
-    source = webdataset(f"{scheme}{tmp_path}")
+    source = webdataset(f"{scheme}{tmp_path}/pets-{{split}}-[0-9]*")
     split = source.open("train", [*FIELDS, "mask", "file_name"])
     for row, shard, key in zip(rows(split, [1, 0]), [shards[2], shards[0]], [long, "a"], strict=True):
         with tarfile.open(shard) as archive:
@@ -132,10 +132,8 @@ def test_an_image_hides_no_shards_but_only_the_archive_that_it_came_in(tmp_path,
 @pytest.mark.parametrize(
     ("read", "other"),
     [
-        ("train-000.tar", "train-001.tar.zst"),
         ("train-000.tar", "part2/train-001.tar"),
         ("train/000.tar", "train/more/001.tar"),
-        ("train-000.tar", "train-001.tar"),
     ],
 )
 def test_a_shard_that_adds_nothing_is_named(tmp_path, caplog, read, other):
@@ -143,6 +141,14 @@ def test_a_shard_that_adds_nothing_is_named(tmp_path, caplog, read, other):
     assert len(webdataset(str(tmp_path)).open("train", FIELDS)) == 1 and not caplog.text
     path = write(tmp_path / other, {})
     assert len(webdataset(str(tmp_path)).open("train", FIELDS)) == 1 and f": {path}." in caplog.text
+
+
+@pytest.mark.parametrize("other", ["train-001.tar.zst", "train-001.tar"])
+def test_a_shard_of_the_set_that_adds_nothing_is_refused(tmp_path, other):
+    write(tmp_path / "train-000.tar", labelled(0))
+    path = write(tmp_path / other, {})
+    with pytest.raises(DataError, match=f"{path} (lies among|is empty)"):
+        webdataset(str(tmp_path)).open("train", FIELDS)
 
 
 def test_withheld_labels_leave_the_split_usable(tmp_path):
@@ -233,9 +239,11 @@ def test_a_dotted_image_that_every_sample_has_can_be_bound(tmp_path, caplog):
     assert fetch(split, 0) == {"image": b"l"} and not caplog.text
 
 
-def test_an_image_that_a_dot_hides_gets_a_warning(tmp_path, caplog):
-    webdataset(write(tmp_path / "a.tar", labelled(0, 1) | {"1.1.png": b"i"})).open("train", FIELDS)
-    assert "end in .1.png are not read. A sample's key ends at the first dot" in caplog.text
+def test_an_image_that_a_dot_hides_is_refused_unless_it_is_left_out(tmp_path):
+    shard = write(tmp_path / "a.tar", labelled(0, 1) | {"1.1.png": b"i"})
+    with pytest.raises(DataError, match=r"end in \.1\.png would not be read") as error:
+        webdataset(shard).open("train", FIELDS)
+    assert len(webdataset(shard, features=advised(error.value, "features")).open("train", FIELDS)) == 2
 
 
 def test_metadata_and_unused_members_are_reported_each_time(tmp_path, caplog):

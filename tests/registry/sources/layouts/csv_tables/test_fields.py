@@ -43,11 +43,12 @@ def test_a_column_in_doubt_is_refused_and_the_advice_works(table, cell):
     assert values(table(text, **advice(error.value)), "age") == {"a": b"3", "b": cell.strip('"').encode()}
 
 
-def test_a_point_that_may_group_thousands_gets_a_warning(table, told):
+def test_a_point_that_may_group_thousands_is_refused_where_commas_are_decimal(table):
     text = "path;age\na;3\nb;1.250\n"
-    assert values(table(text), "age") == {"a": 3, "b": 1.25}
-    values(table(text, **advice(told("grouped_digits")[0])), "age")
-    assert len(told("grouped_digits")) == 1
+    with pytest.raises(ginfeed.DataError, match="may group thousands") as error:
+        values(table(text), "age")
+    assert values(table(text, **advice(error.value)), "age") == {"a": 3, "b": 1.25}
+    assert values(table(text.replace(";", ",")), "age") == {"a": 3, "b": 1.25}
 
 
 @pytest.mark.parametrize("cell", ["", "NaN", "#N/A"])

@@ -23,10 +23,10 @@ def test_a_second_spelling_of_a_split_is_refused(table, name):
         with_splits(table, ["train", "holdout", name])
 
 
-@pytest.mark.parametrize("name", ["tset", "vaildation", "nan"])
-def test_a_misspelt_split_gets_a_warning(table, told, name):
-    with_splits(table, ["train", "holdout", "holdout", name])
-    assert [f"The split is {name!r}" in text for text in told("similar_splits")] == [True]
+@pytest.mark.parametrize("name", ["nan", "#N/A", "NA"])
+def test_a_missing_value_is_no_split(table, name):
+    with pytest.raises(ginfeed.DataError, match=r"line 3 has .* under 'split'"):
+        with_splits(table, ["train", name])
 
 
 def test_splits_that_are_meant_get_no_warning(table, told):
