@@ -35,6 +35,11 @@ def unused(where: str, text: str, remedy: str = "") -> None:
     give(Notice(kind="unused", where=where, text=text, remedy=remedy))
 
 
+def is_unused_shown() -> bool:
+    """Whether anyone sees `unused`, as in `ginfeed check`. If not, a search for unused files can be spared."""
+    return not _is_muted.get() and _log.isEnabledFor(logging.INFO)
+
+
 def warn(kind: str, where: str, text: str, remedy: str) -> None:
     """Warns of data that is legal, but probably not what was meant."""
     give(Notice(kind=kind, where=where, text=text, remedy=remedy))

@@ -20,6 +20,7 @@ from ginfeed.registry.sources.rules import accounting
 from ginfeed.registry.sources.rules.classes import Classes
 from ginfeed.registry.steps.source import Source
 
+_LARGE_SPLIT = 50_000  # examples
 _PHOTO_NAME = r"(?i)\.(jpe?g|png|webp)$"
 
 
@@ -58,6 +59,12 @@ class FileSource(Source):
         return self._classes.total
 
     def open(self, split: str, fields: Sequence[str]) -> FileSplit:
+        opened = FileSplit(self._checked_manifest(split, fields), self._sizes, self._layout.keypoint_pairs)
+        if len(opened) > _LARGE_SPLIT:
+            columns.POOL.release_unused()  # or the process keeps what the manifest took
+        return opened
+
+    def _checked_manifest(self, split: str, fields: Sequence[str]) -> Manifest:
         layout = self._layout
         doubts = list(layout.doubts(split, fields))
         if doubts:
@@ -72,7 +79,7 @@ class FileSource(Source):
         manifest = manifest.only(fields)
         accounting.check_pairs(manifest)
         self._measure(manifest)
-        return FileSplit(manifest, self._sizes, layout.keypoint_pairs)
+        return manifest
 
     def identity(self) -> str:
         return self.identity_with(("label", "mask") if self._layout.kind == "metadata" else ())

@@ -19,6 +19,7 @@ from ginfeed.registry.sources.columns import Column, Texts
 from ginfeed.registry.sources.storage import PATH_ENCODING
 
 HASH = "/hash"  # uint64: of the image's path as the data writes it. Rows are in this order, so that slices are fair
+ROW = "/row"  # the number of the example's row in the tables that list it
 CLASS = "/class"  # the name of the example's class as its path gives it
 ANNOTATION = "/annotation"  # the path of the file that its boxes come from
 DRAWN_MASK = "/drawn_mask"  # any mask that has no file, in the form of `codecs/drawn_masks.py`
@@ -112,7 +113,7 @@ class Manifest:
     def only(self, fields: Collection[str]) -> Self:
         """With the fields that a pipeline asks for, and what comes with those."""
         wanted = {"image", ANNOTATED_SIZE, *fields, *BOX_FLAGS}
-        dropped = {*self.files, *self.value_fields, *self.box_fields} - wanted
+        dropped = {HASH, ROW, *self.files, *self.value_fields, *self.box_fields} - wanted
         if "boxes" not in fields:
             dropped |= {ANNOTATION, *self.box_fields}
         return self.without(dropped)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import io
 import os
 import re
 import sys
@@ -102,17 +103,18 @@ def names_in(folder: str) -> list[str]:
     return sorted(name.rstrip("/") for name in names)
 
 
-def scan(folder: str) -> list[tuple[str, bool]]:
-    """Every name in a folder, and whether it is a folder."""
+def scan(folder: str) -> Iterator[tuple[str, bool]]:
+    """Every name in a folder, and whether it is a folder. A list of such pairs would wake the garbage collector."""
     with _as_data_error(f"list the folder '{folder}'"):
         if not is_remote(folder):
             with os.scandir(folder) as found:
-                return [(e.name, os.path.isdir(e.path) if e.is_symlink() else e.is_dir()) for e in found]
-        entries, marks_folders = [], needs_python(folder)
+                for entry in found:
+                    yield entry.name, os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+            return
+        marks_folders = needs_python(folder)
         for name in _remote(folder).names_in(folder):
             is_known = marks_folders or IMAGE_NAME.fullmatch(name)  # asking about every image would take hours
-            entries.append((name.rstrip("/"), name.endswith("/") or (not is_known and is_folder(join(folder, name)))))
-        return entries
+            yield name.rstrip("/"), name.endswith("/") or (not is_known and is_folder(join(folder, name)))
 
 
 def glob(pattern: str) -> list[str]:
@@ -135,14 +137,18 @@ def glob(pattern: str) -> list[str]:
 def open_file(path: str) -> BinaryIO:
     """Opens a file to read its bytes, or raises a `DataError`."""
     with reading(path):
-        if not is_remote(path):
-            return open(path, "rb")
-        return cast(BinaryIO, object_stores.StoreFile(path) if has_ranges(path) else _gfile().File(path))
+        return _open(path)
+
+
+def _open(path: str) -> BinaryIO:
+    if not is_remote(path):
+        return open(path, "rb", buffering=io.DEFAULT_BUFFER_SIZE)  # without a size, Python asks if it is a terminal
+    return cast(BinaryIO, object_stores.StoreFile(path) if has_ranges(path) else _gfile().File(path))
 
 
 def read_bytes(path: str, limit: int | None = None) -> bytes:
     """A file's content. One of more than `limit` bytes is a `DataError`."""
-    with reading(path), open_file(path) as file:
+    with reading(path), _open(path) as file:
         if limit is None:
             return file.read()
         content = file.read(_FIRST_READ)  # asking for the whole limit would allocate that much for every small file

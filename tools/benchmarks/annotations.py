@@ -2,7 +2,8 @@
 
 python -m ginfeed.tools.benchmarks.annotations [--images=100000] [--baseline=PYTHON]
 
-Each image has 7 boxes, as in COCO. A start is timed from `load` until the split is open, in a new process. Linux only.
+Each image has 7 boxes, as in COCO. A start is timed from `load` until the split is open, in a new process.
+Each figure is the median of three runs. Linux only.
 """
 
 import json
@@ -15,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 
+import numpy as np
 from absl import flags
 
 import ginfeed
@@ -25,6 +27,7 @@ _IMAGES = flags.DEFINE_integer("images", 100_000, "The number of images.", lower
 _BASELINE = flags.DEFINE_string("baseline", None, "The Python of an environment that has another release of ginfeed.")
 _MEASURE = flags.DEFINE_string("measure", None, "Measure this data alone, in this process.")
 
+_RUNS = 3
 _BOXES, _CLASSES, _SIDE = 7, 80, 500
 _POLYGON_POINTS = 24  # in COCO's JSON only
 _VOC_PATTERNS = {"image": "images/{split}/{name}.jpg", "boxes": "xml/{split}/{name}.xml"}
@@ -36,14 +39,21 @@ def main(arguments: Sequence[str]) -> None:
         return
     print(f"{'':16}{'first, s':>10}{'MB at the peak':>16}{'second, s':>11}{'MB at the peak':>16}")
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["GINFEED_CACHE"] = f"{scratch}/cache"
         _write_data(root := pathlib.Path(scratch, "data"))
         for name, data in {"COCO": f"coco:{root}/train.json", "YOLO": f"yolo:{root}", "VOC": f"folder:{root}"}.items():
-            for label, python in {name: sys.executable, "  baseline": _BASELINE.value}.items():
-                if python:
-                    command = [python, "-P", __file__, f"--measure={data}"]
-                    first, second = (list(map(float, subprocess.check_output(command).split())) for _ in range(2))
-                    print(f"{label:16}{first[0]:10.2f}{first[1]:16.0f}{second[0]:11.2f}{second[1]:16.0f}", flush=True)
+            pythons = {name: sys.executable, **({"  baseline": _BASELINE.value} if _BASELINE.value else {})}
+            runs = [[_two_starts(python, data, root) for python in pythons.values()] for _ in range(_RUNS)]
+            for label, figures in zip(pythons, np.median(runs, 0), strict=True):
+                print("{:16}{:10.2f}{:16.0f}{:11.2f}{:16.0f}".format(label, *figures), flush=True)
+
+
+def _two_starts(python: str, data: str, root: pathlib.Path) -> list[float]:
+    """The seconds and megabytes of each. The files are read before, so that no one waits for the disk."""
+    for path in root.glob("*/train/*"):
+        path.read_bytes()
+    with tempfile.TemporaryDirectory() as cache:
+        command, environment = [python, "-P", __file__, f"--measure={data}"], os.environ | {"GINFEED_CACHE": cache}
+        return [float(x) for _ in range(2) for x in subprocess.check_output(command, env=environment).split()]
 
 
 def _write_data(root: pathlib.Path) -> None:

@@ -116,10 +116,10 @@ def _read_text(file: str, path_column: str | None, encoding: str) -> Table:
         return _parse_csv(file, content, path_column)
 
 
-def _lines(content: bytes) -> Iterator[str]:
-    """Each line, with its ending. Any may start with a BOM, since files may be joined end to end."""
+def _lines(content: bytes, first: int = 1) -> Iterator[str]:
+    """The lines from `first` on, with their endings. Any may start with a BOM, since files may be joined end to end."""
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-    return map(str.removeprefix, text, itertools.repeat("\ufeff"))
+    return map(str.removeprefix, itertools.islice(text, first - 1, None), itertools.repeat("\ufeff"))
 
 
 @contextlib.contextmanager
@@ -156,42 +156,58 @@ def _parse_list(file: str, content: bytes) -> Table:
 
 
 def _parse_csv(file: str, content: bytes, path_column: str | None) -> Table:
-    start, delimiter = _find_header(file, content, path_column)
-    rows = itertools.dropwhile(lambda row: row[0] < start, _rows(file, content, delimiter, strict=True))
-    header = next(rows)[1]
+    line, delimiter, header = _find_header(file, content, path_column)
     width = max(column for column, name in enumerate(header) if name) + 1
     table = Table(file, header[:width], delimiter=delimiter)
-    while True:
-        lines: list[int] = []
-        flat: list[str] = []  # a list for each row would keep the garbage collector busy
-        for line, cells in rows:
-            if cells == header:
-                continue  # files joined end to end
-            if len(cells) != width:
-                if any(cells[width:]):
-                    raise DataError(
-                        f"{file}, line {line} has more cells than the header's {width}. Quote a cell that holds the "
-                        "delimiter."
-                    )
-                cells = (cells + [""] * width)[:width]
-            lines.append(line)
-            flat += cells
-            if len(flat) >= CHUNK_CELLS:
-                break
-        if not lines:
-            return table
-        table.append(lines, (flat[column::width] for column in range(width)))
+    lines: list[int] = []
+    flat: list[str] = []  # a list for each row would keep the garbage collector busy
+
+    def append_rows() -> None:
+        table.append(lines, (list(map(str.strip, flat[column::width])) for column in range(width)))
+        lines.clear()
+        flat.clear()
+
+    reader = csv.reader(_lines(content, line), delimiter=delimiter, skipinitialspace=True, strict=True)
+    header_line, doubtful_starts = line, ("", header[0])
+    try:
+        for cells in reader:
+            if len(cells) != width or cells[0].strip() in doubtful_starts:
+                cells = _unusual_row(f"{file}, line {line}", cells, header, width)
+            if cells:
+                lines.append(line)
+                flat += cells
+                if len(flat) >= CHUNK_CELLS:
+                    append_rows()
+            line = header_line + reader.line_num
+    except csv.Error as error:
+        raise DataError(
+            f"{file}, line {line}: {error}. Check the quotes from that line on. A cell can have up to "
+            f"{MAX_CELL_CHARACTERS:,} characters."
+        ) from None
+    if lines:
+        append_rows()
+    return table
 
 
-def _find_header(file: str, content: bytes, path_column: str | None) -> tuple[int, str]:
-    """The header's line and the delimiter. The header is the first row that names the path column."""
+def _unusual_row(where: str, cells: list[str], header: list[str], width: int) -> list[str]:
+    """`width` cells, or none for a blank row and for the header, which repeats in files that are joined."""
+    cells = list(map(str.strip, cells))
+    if not any(cells) or cells == header:
+        return []
+    if any(cells[width:]):
+        raise DataError(f"{where} has more cells than the header's {width}. Quote a cell that holds the delimiter.")
+    return (cells + [""] * width)[:width]
+
+
+def _find_header(file: str, content: bytes, path_column: str | None) -> tuple[int, str, list[str]]:
+    """The header's line, the delimiter and the headings. The header is the first row that names the path column."""
     usual = {*USUAL_HEADINGS["path"], *HUGGING_FACE_HEADINGS["path"], *FALLBACK_HEADINGS["path"]}
     wanted = {normalized(path_column)} if path_column else usual
     found = []
     for delimiter in _DELIMITERS:
-        for line, cells in itertools.islice(_rows(file, content, delimiter, strict=False), _MAX_ROWS_ABOVE_HEADER):
+        for line, cells in itertools.islice(_first_rows(content, delimiter), _MAX_ROWS_ABOVE_HEADER):
             if not wanted.isdisjoint(map(normalized, cells)):
-                found.append((-sum(map(bool, cells)), line, delimiter))
+                found.append((-sum(map(bool, cells)), line, delimiter, cells))
                 break
     if not found:
         first = next(filter(None, map(str.strip, _lines(content))), "")[:200]
@@ -202,22 +218,16 @@ def _find_header(file: str, content: bytes, path_column: str | None) -> tuple[in
     return min(found, key=lambda each: each[:2])[1:]
 
 
-def _rows(file: str, content: bytes, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, each with the number of its first line."""
-    reader = csv.reader(_lines(content), delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _first_rows(content: bytes, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, with the numbers of their first lines, for as long as `delimiter` makes sense."""
+    reader = csv.reader(_lines(content), delimiter=delimiter, skipinitialspace=True)
     line = 1
-    try:
+    with contextlib.suppress(csv.Error):
         for cells in reader:
-            stripped = [*map(str.strip, cells)]
+            stripped = list(map(str.strip, cells))
             if any(stripped):
                 yield line, stripped
             line = reader.line_num + 1
-    except csv.Error as error:
-        if strict:
-            raise DataError(
-                f"{file}, line {line}: {error}. Check the quotes from that line on. A cell can have up to "
-                f"{MAX_CELL_CHARACTERS:,} characters."
-            ) from None
 
 
 def _parse_json_lines(file: str, content: bytes) -> Table:

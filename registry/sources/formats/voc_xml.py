@@ -1,13 +1,14 @@
 """Parses Pascal VOC's annotations: an XML file for each image."""
 
+import functools
+import itertools
 import math
 import re
 import reprlib
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
 
-import defusedxml
-import defusedxml.ElementTree
 import numpy as np
 
 from ginfeed.registry.core.errors import DataError
@@ -25,22 +26,6 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TRUTH = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 _READ_TAGS = {"name", "bndbox", "difficult"}
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["']([\w-]+)""")
-
-
-class _Builder(TreeBuilder):
-    """Builds a tree of limited depth, whose tags are in lowercase and without their namespace."""
-
-    _depth = 0
-
-    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
-        self._depth += 1
-        if self._depth > _MAX_DEPTH:
-            raise ValueError(f"it is nested deeper than the limit, {_MAX_DEPTH} levels")
-        return super().start(tag.rpartition("}")[2].lower(), {})
-
-    def end(self, tag: str, /) -> Element:
-        self._depth -= 1
-        return super().end(tag.rpartition("}")[2].lower())
 
 
 def parse(root: str, paths: Sequence[str]) -> Parsed:
@@ -83,21 +68,49 @@ def parse(root: str, paths: Sequence[str]) -> Parsed:
     return Parsed(table, {"names": list(label_of)}, remarks)
 
 
-def _annotation(path: str) -> Element:
+def _tree(path: str) -> Element:
+    """A file's elements. Expat calls the builder with no Python between them, which is three times as fast."""
+
+    def refuse_entities(*_: object) -> None:
+        raise DataError(f"{path} declares XML entities, which are not expanded. Remove its <!DOCTYPE>.")
+
+    builder, parser = TreeBuilder(), expat.ParserCreate(namespace_separator="}")
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler, parser.buffer_text = builder.data, True
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entities
     content = storage.read_bytes(path, storage.MAX_TEXT_BYTES).lstrip()
+    declared = _DECLARED_ENCODING.match(content)  # expat knows few encodings
     try:
-        parser = defusedxml.ElementTree.XMLParser(target=_Builder())
-        declared = _DECLARED_ENCODING.match(content)  # expat knows few encodings
-        parser.feed(content.decode(declared[1].decode()) if declared else content)
-        top: Element = parser.close()
-    except defusedxml.DefusedXmlException:
-        raise DataError(f"{path} declares XML entities, which are not expanded. Remove its <!DOCTYPE>.") from None
-    except (SyntaxError, ValueError, LookupError) as error:  # the last two are for wrong encodings
+        parser.Parse(content.decode(declared[1].decode()) if declared else content, True)
+    except DataError:
+        raise
+    except (expat.ExpatError, ValueError, LookupError) as error:  # the last two are for wrong encodings
         raise DataError(f"Cannot read {path} as XML: {error}. Fix it, and save it as UTF-8.") from None
+    return builder.close()
+
+
+@functools.lru_cache
+def _plain(tag: str) -> str:
+    return tag.rpartition("}")[2].lower()
+
+
+def _annotation(path: str) -> Element:
+    """A file's top element, with all tags in lowercase and without their namespace."""
+    top = _tree(path)
+    level = [top]
+    for _ in range(_MAX_DEPTH):
+        for element in level:
+            element.tag = _plain(element.tag)
+        level = list(itertools.chain.from_iterable(filter(len, level)))
+        if not level:
+            break
+    else:
+        raise DataError(f"{path} is nested deeper than the limit, {_MAX_DEPTH} levels. Is it the right file?")
     if top.tag != "annotation":
         raise DataError(f"{path} starts with <{top.tag}>, and not Pascal VOC's <annotation>. Export it as Pascal VOC.")
-    direct = len(top.findall("object")) + len(top.findall("object//object"))
-    if len(top.findall(".//object")) > direct or (not direct and top.find(".//bndbox") is not None):
+    others = [child for child in top if child.tag != "object"]
+    stray_tag = "object" if len(others) < len(top) else "bndbox"
+    if any(element.tag in ("object", stray_tag) for child in others for element in child.iter()):
         raise DataError(f"{path} has boxes that are not in an <object> directly under <annotation>. Move them there.")
     return top
 
@@ -126,7 +139,7 @@ def _box(element: Element) -> list[float]:
     if x1 < x0 or y1 < y0:
         raise DataError(f"its box, {x0:g}, {y0:g} to {x1:g}, {y1:g}, ends before it starts. Swap the min and the max.")
     # CVAT writes the box as it was before it was turned.
-    for attribute in element.findall("attributes/attribute"):
+    for attribute in itertools.chain(*element.findall("attributes")):
         degrees = _number(attribute, "value") if _text(attribute, "name") == "rotation" else 0
         if degrees:
             x0, y0, x1, y1 = box_formats.around_rotated([x0 - 1, y0 - 1, x1, y1], degrees)

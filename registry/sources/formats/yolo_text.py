@@ -60,7 +60,7 @@ class _Objects:
                 continue
             try:
                 numbers = _numbers(line)
-                rounded = tuple(array.array("f", numbers))
+                rounded = array.array("f", numbers).tobytes()
                 if rounded not in seen:  # Ultralytics drops a repeated line too
                     seen.add(rounded)
                     self._add(int(numbers[0]), numbers[1:], file)

@@ -63,7 +63,7 @@ def _splits_of(file: AnnotationFile) -> set[str]:
 
 def report_unlisted(root: str, folders: Collection[str], listed: Iterable[Sequence[str]]) -> None:
     """Tells of the images in these folders whose names are in none of `listed`."""
-    if storage.is_remote(root) or len(folders) > _MOST_FOLDERS_LISTED:
+    if not notices.is_unused_shown() or storage.is_remote(root) or len(folders) > _MOST_FOLDERS_LISTED:
         return
     known = {nfc(path.rpartition("/")[2]) for paths in listed for path in paths}
     others = [

@@ -16,9 +16,8 @@ from ginfeed.registry.sources.layouts.base import Layout
 from ginfeed.registry.sources.layouts.csv import metadata, objects, paths, runs
 from ginfeed.registry.sources.layouts.csv.fields import ColumnType, FieldReader
 from ginfeed.registry.sources.layouts.csv.labels import CLASS_NAMES, LabelColumns, LabelEncoder
-from ginfeed.registry.sources.layouts.csv.paths import ROW
 from ginfeed.registry.sources.layouts.csv.tables import Tables
-from ginfeed.registry.sources.manifest import DRAWN_MASK, HASH, Manifest
+from ginfeed.registry.sources.manifest import DRAWN_MASK, HASH, ROW, Manifest
 from ginfeed.registry.sources.rules import classes
 from ginfeed.registry.sources.rules.box_formats import BoxFormat
 from ginfeed.registry.sources.rules.classes import Classes

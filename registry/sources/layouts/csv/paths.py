@@ -13,9 +13,7 @@ from ginfeed.registry.sources import columns, listing, storage
 from ginfeed.registry.sources.formats.table import Column, as_text
 from ginfeed.registry.sources.layouts.base import ImagesNotFoundError, Place
 from ginfeed.registry.sources.layouts.csv.parts import Part
-from ginfeed.registry.sources.manifest import HASH, Manifest, path_hashes
-
-ROW = "/row"  # each example's row, numbered as in a `Column`
+from ginfeed.registry.sources.manifest import HASH, ROW, Manifest, path_hashes
 
 _WORDS = re.compile(r"[^\d./\\]+")
 _NO_PATH = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # what no file's name can be encoded with

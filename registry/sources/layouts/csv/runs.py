@@ -13,8 +13,7 @@ from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.sources import storage
 from ginfeed.registry.sources.formats.table import MISSING_VALUE, Cell, Column, as_text, normalized
 from ginfeed.registry.sources.layouts.csv.labels import LabelEncoder
-from ginfeed.registry.sources.layouts.csv.paths import ROW
-from ginfeed.registry.sources.manifest import Manifest
+from ginfeed.registry.sources.manifest import ROW, Manifest
 from ginfeed.registry.sources.rules import classes
 from ginfeed.registry.sources.rules.classes import Classes
 

@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import logging
 import os
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
@@ -89,7 +88,7 @@ class Tables:
     def rows(self, split: str) -> np.ndarray:
         """A split's rows, numbered as in a `Column`."""
         starts = dict(zip(self.tables, itertools.accumulate(map(len, self.tables), initial=0), strict=False))
-        return np.concatenate([part.rows + starts[part.table] for part in self.splits[split]])
+        return np.concatenate([part.rows + starts[part.table] for part in self.splits[split]], dtype=np.int32)
 
     def unused_headings(self, used: Iterable[Column]) -> list[str]:
         """The headings of the columns beside those of paths, of splits and `used`."""
@@ -106,9 +105,7 @@ class Tables:
         if unused:
             remedy = "For one as a field, add its heading to EXTRA_FIELDS."
             notices.unused(self.location, f"These columns are not read: {listed(unused)}.", remedy)
-        # A table needs no listing, so that is done only for someone who will see the result, as in `ginfeed check`.
-        is_wanted = self.is_folder or logging.getLogger("ginfeed").isEnabledFor(logging.INFO)
-        unlisted = self._unlisted(files) if is_wanted else None
+        unlisted = self._unlisted(files) if self.is_folder or notices.is_unused_shown() else None
         if unlisted:
             text = f"No row lists {len(unlisted):,} of the images, such as {min(unlisted)}, so they are left out."
             if self.is_folder:
