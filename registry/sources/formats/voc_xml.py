@@ -101,7 +101,7 @@ def _annotation(path: str) -> Element:
     for _ in range(_MAX_DEPTH):
         for element in level:
             element.tag = _plain(element.tag)
-        level = list(itertools.chain.from_iterable(filter(len, level)))
+        level = [child for element in level for child in element[:]]
         if not level:
             break
     else:
