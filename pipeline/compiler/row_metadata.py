@@ -2,6 +2,7 @@
 
 from typing import get_args
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.compiler.program import SymbolicTensor
@@ -55,4 +56,8 @@ def rows_of(metadata: RowMetadata, rows: tf.Tensor | int) -> RowMetadata:
 
 
 def key_of(seed: int, purpose: str, number: tf.Tensor) -> tf.Tensor:
-    return hashing.fold(tf.constant(hashing.of_text(str(seed), purpose)), number)
+    return hashing.fold(tf.constant(root_key(seed, purpose)), number)
+
+
+def root_key(seed: int, purpose: str) -> np.uint64:
+    return hashing.of_text(str(seed), purpose)

@@ -1,24 +1,29 @@
 """The part of the fingerprint that reads files: the bytes of a fixed few examples of a split."""
 
 import hashlib
+from collections.abc import Mapping
 
 import tensorflow as tf
 
+from ginfeed.data.relabeling import as_files
 from ginfeed.registry.core import faults
-from ginfeed.registry.steps.source import Split
+from ginfeed.registry.steps.source import Split, example_at
 
 _EXAMPLES = 16  # stored fingerprints depend on this, and on which they are
 
 
 def digest_of(split: Split, file_fields: list[str]) -> str:
     """A hash of these fields of some evenly spread examples, and of the split's keypoint pairs."""
-    digest = hashlib.sha256(repr(split.keypoint_pairs).encode())
+    digest, files = hashlib.sha256(repr(split.keypoint_pairs).encode()), as_files(split)
     indices = sorted({number * (len(split) - 1) // (_EXAMPLES - 1) for number in range(_EXAMPLES)})
-    rows = split.read(tf.constant(indices, tf.int64)) if len(split) else {}
-    for number, index in enumerate(indices if rows else ()):
+    for index in indices if len(split) else ():
         with faults.skipping_bad_record():
-            example = split.fetch({name: values[number] for name, values in rows.items()})
+            contents = files.contents(index) if files and files.has_only_local_files else _fetched(split, index)
             for name in file_fields:
-                if name in example and example[name].dtype == tf.string:
-                    digest.update(f"{index} {name} ".encode() + hashlib.sha256(example[name].numpy()).digest())
+                if name in contents:
+                    digest.update(f"{index} {name} ".encode() + hashlib.sha256(contents[name]).digest())
     return digest.hexdigest()
+
+
+def _fetched(split: Split, index: int) -> Mapping[str, bytes]:
+    return {name: value.numpy() for name, value in example_at(split, index).items() if value.dtype == tf.string}

@@ -51,11 +51,11 @@ class Selection:
         """Maps offsets in the selection to indices in the unsliced split."""
         if self.kept is not None:
             return tf.cast(tf.gather(self._kept_table, tf.clip_by_value(offsets, 0, len(self) - 1)), tf.int64)
-        indices, passed = offsets + self.ranges[0].start, 0
-        for before, after in itertools.pairwise(self.ranges):
-            passed += len(before)
-            indices += tf.where(offsets >= passed, np.int64(after.start - before.stop), np.int64(0))
-        return indices
+        firsts = np.cumsum([0, *map(len, self.ranges[:-1])])
+        shifts = [each.start for each in self.ranges] - firsts
+        if (shifts == shifts[0]).all():
+            return offsets + shifts[0]
+        return offsets + tf.gather(shifts, tf.reduce_sum(tf.cast(offsets[..., None] >= firsts[1:], tf.int32), -1))
 
     @functools.cached_property
     def _kept_table(self) -> tf.Tensor:

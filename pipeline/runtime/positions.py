@@ -11,7 +11,9 @@ from ginfeed.compiler import program, row_metadata, xla
 from ginfeed.compiler.program import SymbolicTensor
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import MixedSelection, Selection
+from ginfeed.registry.core import hashing
 from ginfeed.registry.core.errors import ConfigError, DataError
+from ginfeed.registry.orders import shuffle
 from ginfeed.registry.steps.context import RowMetadata
 from ginfeed.registry.steps.order_context import OrderContext
 from ginfeed.registry.steps.source import values_of
@@ -92,6 +94,8 @@ def _mixed(config: Config, selection: MixedSelection, steps: tf.Tensor, rows: np
         table = tf.constant(before)
     dealt = shares.dealt(table, config.batch_size, steps, row_metadata.key_of(config.seed, "mixture", steps))
     sources, counts = (tf.gather(tf.reshape(each, [-1]), rows) for each in dealt)
+    if config.order.entry.function in shuffle.ELEMENTWISE:
+        return _ordered_together(config, selection, sources, counts)
     turns, start = [], 0
     for number, (name, part) in enumerate(selection.parts.items()):
         share = int(before[-1, number]) // shares.PERIOD
@@ -107,6 +111,16 @@ def _mixed(config: Config, selection: MixedSelection, steps: tf.Tensor, rows: np
         return None if each[0] is None else tf.gather(tf.stack(each, 1), sources, batch_dims=1)
 
     return tf.nest.map_structure(own, *turns)
+
+
+def _ordered_together(config: Config, selection: MixedSelection, sources: tf.Tensor, positions: tf.Tensor) -> _Turn:
+    """`_ordered` for positions that are each in the stream of their own source."""
+    lengths = np.array(list(map(len, selection.parts.values())), np.int64)
+    keys = np.array([row_metadata.root_key(config.seed, f"order/{name}") for name in selection.parts])
+    length, start, key = (tf.gather(table, sources) for table in (lengths, np.cumsum(lengths) - lengths, keys))
+    epochs = positions // length
+    ctx = OrderContext(config.order.name, epochs, functools.partial(hashing.fold, key), length)
+    return _Turn(epochs, start + config.order.order(positions % length, ctx))
 
 
 def _ordered(config: Config, selection: Selection, positions: tf.Tensor, batch_size: int, purpose: str) -> _Turn:

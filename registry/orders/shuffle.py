@@ -25,6 +25,10 @@ def shuffle(positions: tf.Tensor, ctx: OrderContext) -> tf.Tensor:
     return permute(positions, ctx.num_examples, ctx.bits("permutation"))
 
 
+# These also take a `ctx.num_examples` for each position, so one call serves all the sources of a mixture.
+ELEMENTWISE = (sequential, shuffle)
+
+
 def permute(positions: tf.Tensor, count: int | tf.Tensor, key: tf.Tensor) -> tf.Tensor:
     """A keyed permutation of `range(count)`, at a constant cost per position, for a count below 2**31.
 

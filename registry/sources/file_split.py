@@ -107,6 +107,17 @@ class FileSplit(Split):
                 if path.rpartition("/")[2] in names:
                     yield index, self._part_of(index).root + path
 
+    @property
+    def has_only_local_files(self) -> bool:
+        """Whether each image, mask and dense field is one file on this machine."""
+        is_remote = storage.is_remote(self._parts[0].root or self._strings["image"][0])
+        return not is_remote and not self._optional and not self._strings.keys() & {DRAWN_MASK, MORE_MASKS}
+
+    def contents(self, index: int) -> dict[str, bytes]:
+        """The bytes of each of an example's files. Outside a graph, this is many times as fast as `fetch`."""
+        root = self._part_of(index).root
+        return {field: storage.read_bytes(root + self._strings[field][index]) for field in self._files}
+
     def check_storage(self, index: int) -> None:
         """A folder that is gone, or empty, was unmounted or moved."""
         root = self._part_of(index).root

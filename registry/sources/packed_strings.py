@@ -28,7 +28,8 @@ class PackedStrings:
         return cls(tf.strings.join([part._text for part in parts]), tf.constant(np.append(0, np.cumsum(lengths))))
 
     def __getitem__(self, index: int) -> str:
-        return os.fsdecode(self.at(self.spans(tf.constant(index, tf.int64))).numpy())
+        start, end = memoryview(self._bounds)[index : index + 2]  # `numpy` would copy them all
+        return os.fsdecode(tf.raw_ops.Substr(input=self._text, pos=np.int64(start), len=np.int64(end - start)).numpy())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._copied())

@@ -24,7 +24,7 @@ class OrderContext(Draws):
         name: str,
         epoch: tf.Tensor,
         key_of: Callable[[tf.Tensor], tf.Tensor],
-        num_examples: int,
+        num_examples: int | tf.Tensor,
         read_labels: Callable[[], np.ndarray] | None = None,
         read_values: Callable[[str], np.ndarray] | None = None,
         batch_size: int = 1,

@@ -14,6 +14,7 @@ from ginfeed.registry.steps.source import Split, example_at
 SAMPLED = 8  # examples, unless they leave a doubt
 
 _READERS = 8
+_MOST_PARTS_UNTRACED = 4
 
 _Result = TypeVar("_Result")
 
@@ -37,20 +38,26 @@ class Samples:
     ) -> None:
         self._split, self._spans = split, [span for span in spans if span]
         self._indices = range(len(split or ())) if indices is None else indices
+        self._traces_all = False
         self._results: dict[Hashable, Any] = {}
         self._first: dict[int, Sample | None] = {}
 
     @functools.cached_property
     def parts(self) -> list["Samples"]:
         """The samples of each joined split or source, whose files need not be alike."""
-        return [Samples(self._split, span) for span in self._spans] if len(self._spans) > 1 else [self]
+        if len(self._spans) <= 1:
+            return [self]
+        parts = [Samples(self._split, span) for span in self._spans]
+        for part in parts if len(parts) > _MOST_PARTS_UNTRACED else ():
+            part._traced, part._traces_all = self._traced, True
+        return parts
 
     def examples(self, count: int = SAMPLED) -> Iterator[Sample]:
         """The readable ones among `count` examples. Any start of them is evenly spread."""
         for number, place in enumerate(itertools.islice(_spread(len(self._indices)), count)):
             index = int(self._indices[place])
             if number < SAMPLED and index not in self._first:
-                self._first[index] = self._fetch(index, is_traced=False)
+                self._first[index] = self._fetch(index, is_traced=self._traces_all)
             sample = self._first[index] if number < SAMPLED else self._fetch(index, is_traced=True)
             if sample:
                 yield sample
