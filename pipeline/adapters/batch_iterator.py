@@ -1,6 +1,7 @@
 """`BatchIterator`: what the `iterate` methods loop over. Unlike a generator, it survives an error and Ctrl-C."""
 
 import logging
+import threading
 import types
 from collections.abc import Callable, Generator, Iterator
 from typing import NoReturn, Self
@@ -16,11 +17,15 @@ class BatchIterator(Generator[Batch, None, None]):
 
     def __init__(self, start: Start, rows: Callable[[], range], step: int) -> None:
         self._start, self._own_rows, self.step = start, rows, step
-        self._rows = rows()
+        self._rows, self._lock = rows(), threading.Lock()
         self._batches: Iterator[Batch] | None = start(self._rows, step)
 
     def __next__(self) -> Batch:
         forks.refuse_child()
+        with self._lock:  # threads may share an iterator, and each batch then goes to one of them
+            return self._next()
+
+    def _next(self) -> Batch:
         # A process group may have started since the last batch.
         if (rows := self._own_rows()) != self._rows or self._batches is None:
             self._rows, self._batches = rows, self._start(rows, self.step)

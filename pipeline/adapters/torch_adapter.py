@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 import traceback
 import types
 import weakref
@@ -11,9 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ginfeed import forks
 from ginfeed.adapters import numpy_adapter
 from ginfeed.adapters.batch_iterator import BatchIterator
 from ginfeed.adapters.keras_adapter import Batch, converter
+from ginfeed.compiler.channels_first import turned_fields
 from ginfeed.options import StreamOptions
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import PER_PIXEL, Kind
@@ -40,6 +43,7 @@ class _Batches(torch.utils.data.IterableDataset):
         self._engine, self._split, self._options, self._channels_first = engine, split, options, channels_first
         self._step = self._opened[1].start
         self._stream: BatchIterator | None = None
+        self._lock = threading.Lock()
         self._last_host: tuple[int, int] | None = None
         if hosts.torch_host():
             self._rows()
@@ -47,11 +51,11 @@ class _Batches(torch.utils.data.IterableDataset):
     def __getstate__(self) -> dict[str, object]:
         """A copy, as for a spawned rank, opens the data again and finds its own rank."""
         state = {**vars(self), "_stream": None, "_last_host": None}
-        return {name: value for name, value in state.items() if name != "_opened"}
+        return {name: value for name, value in state.items() if name not in ("_opened", "_lock")}
 
     def __setstate__(self, state: Mapping[str, object]) -> None:
         frameworks.require("torch")
-        vars(self).update(state)
+        vars(self).update(state, _lock=threading.Lock())
 
     @functools.cached_property
     def _opened(self) -> tuple[SplitLoader, Request]:
@@ -79,14 +83,17 @@ class _Batches(torch.utils.data.IterableDataset):
         tensors = functools.partial(_tensors, loader, self._channels_first)
         # A bound method would make a cycle, and the stream's threads would outlive this object.
         rows = functools.partial(type(self)._rows, weakref.proxy(self))
-        return numpy_adapter.batches(loader, dataclasses.replace(request, start=step), rows, lambda x: map(tensors, x))
+        request = dataclasses.replace(request, start=step, channels_first=self._channels_first)
+        return numpy_adapter.batches(loader, request, rows, lambda x: map(tensors, x))
 
     def _next(self) -> Batch:
         """One stream serves all loops, so that none has to wait for its first batch."""
-        if self._stream is None or self._stream.step != self._step:
-            self._stream = self._from(self._step)
-        batch = next(self._stream)
-        self._step += 1
+        forks.refuse_child()  # a fork may have copied the lock while it was held
+        with self._lock:
+            if self._stream is None or self._stream.step != self._step:
+                self._stream = self._from(self._step)
+            batch = next(self._stream)
+            self._step += 1
         return batch
 
 
@@ -194,11 +201,12 @@ def _make_lightning_load_state() -> None:
 
 def _tensors(loader: SplitLoader, channels_first: bool, batch: Batch) -> Batch:
     lent: list[np.ndarray] = []
+    turned = turned_fields(loader.plan)
 
-    def tensor(rows: np.ndarray, kind: Kind) -> torch.Tensor | list[bytes | str]:
+    def tensor(rows: np.ndarray, kind: Kind, name: str = "") -> torch.Tensor | list[bytes | str]:
         if rows.dtype == object:  # torch has no strings
             return rows.tolist()
-        if channels_first and kind in PER_PIXEL:
+        if channels_first and kind in PER_PIXEL and name not in turned:
             rows = np.moveaxis(rows, -1, -3)
         is_class = kind in ("label", "mask") and rows.dtype == np.int32  # torch's losses refuse int32
         is_shared = any(np.may_share_memory(rows, other) for other in lent)  # fields that no step parted are one array
@@ -213,9 +221,13 @@ def _tensors(loader: SplitLoader, channels_first: bool, batch: Batch) -> Batch:
 
     if isinstance(batch, dict):
         kinds = {name: "label" if name.endswith("boxes_label") else loader.kind(name) for name in batch}
-        return {name: tensor(rows, kinds[name]) for name, rows in batch.items()}
+        return {name: tensor(rows, kinds[name], name) for name, rows in batch.items()}
     image, target, weight = batch
-    return tensor(image, "image"), tensor(target, "label" if weight.ndim == 1 else "mask"), tensor(weight, "other")
+    return (
+        tensor(image, "image", "image"),
+        tensor(target, "label" if weight.ndim == 1 else "mask"),
+        tensor(weight, "other"),
+    )
 
 
 class _Writable:

@@ -56,32 +56,42 @@ def mapped(dataset: tf.data.Dataset, function: Callable[..., object]) -> tf.data
 
 def flat_mapped(dataset: tf.data.Dataset, function: Callable[..., tf.data.Dataset], ahead: int = 0) -> tf.data.Dataset:
     """`Dataset.flat_map`, which also works on the next `ahead` elements: a tensor each, or a tuple of them."""
-    specs = []
+    return FlatMap(dataset.element_spec, function, ahead)(dataset)
 
-    def variant_of(*element: tf.Tensor) -> tf.Tensor:
-        # tf.data calls this under a lock, so work that should overlap has to wait in a dataset of its own.
-        inner = flat_mapped(tf.data.Dataset.from_tensors(element), function) if ahead else function(*element)
-        specs.append(inner.element_spec)
-        return tf.data.experimental.to_variant(inner)
 
-    # With the second attribute, tf.data neither places nor optimizes a function. On a CPU it means nothing else.
-    attributes = {"_tf_data_function": True, "experimental_ints_on_device": True}
-    traced = tf.function(variant_of, autograph=False, experimental_attributes=attributes)
-    traced = traced.get_concrete_function(*tf.nest.flatten(dataset.element_spec))
-    arguments = {
-        "input_dataset": tf.data.experimental.to_variant(dataset),
-        "other_arguments": traced.captured_inputs,
-        "f": traced,
-        "output_types": [spec.dtype for spec in tf.nest.flatten(specs[0])],
-        "output_shapes": [spec.shape for spec in tf.nest.flatten(specs[0])],
-    }
-    if ahead:  # `Dataset.interleave` has no say in how many elements it starts early
-        ones = dict.fromkeys(["cycle_length", "block_length", "buffer_output_elements", "num_parallel_calls"], 1)
-        variant = tf.raw_ops.ParallelInterleaveDatasetV4(
-            **arguments, **ones, prefetch_input_elements=ahead, deterministic="true"
-        )
-    else:
-        variant = tf.raw_ops.FlatMapDataset(**arguments)
-    result = tf.data.experimental.from_variant(variant, specs[0])
-    result.made_from = dataset, traced  # a `numpy_function` lives only as long as the graph that it was traced in
-    return result
+class FlatMap:
+    """`flat_mapped`, traced once for any dataset whose elements have this spec."""
+
+    def __init__(self, spec: object, function: Callable[..., tf.data.Dataset], ahead: int) -> None:
+        inner_specs = []
+
+        def variant_of(*element: tf.Tensor) -> tf.Tensor:
+            # tf.data calls this under a lock, so work that should overlap has to wait in a dataset of its own.
+            inner = flat_mapped(tf.data.Dataset.from_tensors(element), function) if ahead else function(*element)
+            inner_specs.append(inner.element_spec)
+            return tf.data.experimental.to_variant(inner)
+
+        # With the second attribute, tf.data neither places nor optimizes a function. On a CPU it means nothing else.
+        attributes = {"_tf_data_function": True, "experimental_ints_on_device": True}
+        traced = tf.function(variant_of, autograph=False, experimental_attributes=attributes)
+        self._traced = traced.get_concrete_function(*tf.nest.flatten(spec))
+        self._spec, self._ahead = inner_specs[0], ahead
+
+    def __call__(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        arguments = {
+            "input_dataset": tf.data.experimental.to_variant(dataset),
+            "other_arguments": self._traced.captured_inputs,
+            "f": self._traced,
+            "output_types": [spec.dtype for spec in tf.nest.flatten(self._spec)],
+            "output_shapes": [spec.shape for spec in tf.nest.flatten(self._spec)],
+        }
+        if self._ahead:  # `Dataset.interleave` has no say in how many elements it starts early
+            ones = dict.fromkeys(["cycle_length", "block_length", "buffer_output_elements", "num_parallel_calls"], 1)
+            variant = tf.raw_ops.ParallelInterleaveDatasetV4(
+                **arguments, **ones, prefetch_input_elements=self._ahead, deterministic="true"
+            )
+        else:
+            variant = tf.raw_ops.FlatMapDataset(**arguments)
+        result = tf.data.experimental.from_variant(variant, self._spec)
+        result.made_from = dataset, self._traced  # a `numpy_function` lives only as long as the graph that holds it
+        return result

@@ -28,6 +28,7 @@ class Request:
     class_weight: ClassWeight | None = None
     text_as_str: bool = False
     service: str | None = None
+    channels_first: bool = False
 
     @classmethod
     def of(cls, options: StreamOptions, config: Config) -> "Request":

@@ -9,7 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed import forks
-from ginfeed.compiler.graph_calls import without_autograph
+from ginfeed.compiler import channels_first
+from ginfeed.compiler.graph_calls import FlatMap, without_autograph
+from ginfeed.compiler.plan import Plan
 from ginfeed.compiler.planner import Planner
 from ginfeed.compiler.program import Values
 from ginfeed.config.settings import Config
@@ -44,7 +46,8 @@ class SplitLoader:
         self.planner = Planner(config, selection, training=training, reading=way, count_classes=count_classes)
         self.plan = self.planner.plan()
         self._reporter = Reporter(config, selection, training=training, planner=self.planner, size=self.plan.size)
-        self._streams: dict[range, Stream] = {}
+        self._streams: dict[tuple[range, bool], Stream] = {}
+        self._traced: dict[Stream, FlatMap] = {}
         self._name = uuid.uuid4().hex  # at a dispatcher
 
     @property
@@ -77,7 +80,7 @@ class SplitLoader:
         """Raises now what would otherwise come from inside a trainer's loop."""
         self.input_reader(request.inputs)
         if request.service is not None:
-            service.refuse_local_parts(self.stages.plan, request.inputs)
+            service.refuse_local_parts(self._cached[0], request.inputs)
             service.checked_address(request.service)
 
     def dataset(self, rows: range, request: Request, replicas: int, *, may_call_python: bool) -> tf.data.Dataset:
@@ -96,7 +99,7 @@ class SplitLoader:
         if request.service:
             dataset = tf.data.Dataset.from_generator(self._served(rows, request), output_signature=dataset.element_spec)
             dataset = dataset.with_options(_options(own_threads=True))
-        if self._streams[rows].bundle_steps > 1:
+        if self._stream(rows, request).bundle_steps > 1:
             dataset = dataset.unbatch()
         else:  # the same, without a copy
             dataset = dataset.map(
@@ -150,11 +153,21 @@ class SplitLoader:
 
     @functools.cached_property
     def stages(self) -> Stages:
+        return Stages(*self._cached)
+
+    @functools.cached_property
+    def _stages_with_channels_first(self) -> Stages:
+        plan, read = self._cached
+        return Stages(channels_first.applied_to(plan), read)
+
+    @functools.cached_property
+    def _cached(self) -> tuple[Plan, reading.Read]:
+        """Fills any cache, and gives what is then left of the plan, with its reader."""
         if self.config.cache == "disk":
             Filler(self.config, self.selection).fill()
         elif self.config.cache:
-            return Stages(*memory_cache.cached(self.plan, self.selection))
-        return Stages(self.plan, reading.reader(self.plan, self.selection))
+            return memory_cache.cached(self.plan, self.selection)
+        return self.plan, reading.reader(self.plan, self.selection)
 
     def _batches_of(self, start: Callable[[], Iterator[Bundle]], rows: range, request: Request) -> Iterator[Arrays]:
         failures = tf.errors.OpError, UnicodeDecodeError  # `tf` is gone when Python, on exit, closes an open iterator
@@ -185,17 +198,26 @@ class SplitLoader:
     def _stop(self, request: Request) -> int:
         return request.stop or (MAX_POSITION if self.training else self.steps_per_epoch)
 
+    def _stream(self, rows: range, request: Request) -> Stream:
+        key = rows, request.channels_first
+        if key not in self._streams:
+            with tf.init_scope():
+                stages = self._stages_with_channels_first if request.channels_first else self.stages
+                self._streams[key] = Stream(
+                    self.config, self.selection, training=self.training, stages=stages, own=rows
+                )
+        return self._streams[key]
+
     def _bundles(self, rows: range, request: Request, *, is_local: bool = True) -> tf.data.Dataset:
         self._refuse_oversized(rows, request)
-        if rows not in self._streams:
-            with tf.init_scope():
-                self._streams[rows] = Stream(
-                    self.config, self.selection, training=self.training, stages=self.stages, own=rows
-                )
-        stream = self._streams[rows]
+        stream = self._stream(rows, request)
+        # The usual graph is kept, so that a further stream starts without tracing.
+        traced = self._traced if is_local and not request.inputs and tf.executing_eagerly() else {}
+        if stream not in traced:
+            with object_stores.tracing(is_local=is_local):
+                traced[stream] = stream.bundles(self.input_reader(request.inputs))
         first_steps = tf.data.Dataset.range(request.start, self._stop(request), stream.bundle_steps)
-        with object_stores.tracing(is_local=is_local):
-            return stream.bundles(first_steps, self.input_reader(request.inputs)).with_options(_options())
+        return traced[stream](first_steps).with_options(_options())
 
     def _refuse_oversized(self, rows: range, request: Request) -> None:
         size = len(rows) * self.plan.row_bytes
@@ -211,8 +233,8 @@ class SplitLoader:
         """The result starts a pass over the same bundles as `_bundles` gives, computed by remote workers."""
         with tf.init_scope(), tf.device("CPU"):
             endless = self._bundles(rows, dataclasses.replace(request, stop=MAX_POSITION), is_local=False)
-        firsts = range(request.start, self._stop(request), self._streams[rows].bundle_steps)
-        name = uuid.uuid4().hex if request.inputs else f"{self._name}-{rows.start}-{len(rows)}"
+        firsts = range(request.start, self._stop(request), self._stream(rows, request).bundle_steps)
+        name = uuid.uuid4().hex if request.inputs else f"{self._name}-{rows.start}-{len(rows)}-{request.channels_first}"
 
         def compute(first: int) -> Bundle:
             with tf.device("CPU"):

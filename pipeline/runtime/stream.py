@@ -65,9 +65,9 @@ class Stream:
         self._ahead = max(1, min(wanted, _BYTES_IN_FLIGHT // (batch_bytes * self.bundle_steps)))
         self.locate = positions.locator(config, selection, training, rows, group_size, self.bundle_steps)
 
-    def bundles(self, first_steps: tf.data.Dataset, shared: Callable[[], Values]) -> tf.data.Dataset:
-        """Maps the number of each bundle's first step to its `Bundle`. `shared` reads the trainer's `inputs`."""
-        return graph_calls.flat_mapped(first_steps, lambda step: self._bundle(step, shared), self._ahead)
+    def bundles(self, shared: Callable[[], Values]) -> graph_calls.FlatMap:
+        """What maps the number of each bundle's first step to its `Bundle`. `shared` reads the trainer's `inputs`."""
+        return graph_calls.FlatMap(tf.TensorSpec([], tf.int64), lambda step: self._bundle(step, shared), self._ahead)
 
     def _bundle(self, step: tf.Tensor, shared: Callable[[], Values]) -> tf.data.Dataset:
         """A batch's whole way, as a dataset of one element."""

@@ -13,6 +13,7 @@ from ginfeed.registry.codecs.byte_strings import after, contains, ends_with, fir
 from ginfeed.registry.codecs.pillow_files import MAX_PIXELS, TOO_LARGE
 from ginfeed.registry.core import cluster
 from ginfeed.registry.core.tensor_types import IntLike
+from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.resample import Patch
 
 Dct = Literal["accurate", "fast"]
@@ -63,30 +64,55 @@ def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool, allows_dim: bool 
     With `allows_dim`, a dim 16-bit image is taken to be a dark one.
     """
     # Every op here runs for every example, so the usual JPEG gets a fast path.
-    is_simple = _starts_and_ends_with(data, JPEG_START, _JPEG_END)
-    if apply_exif:
-        is_simple &= ~_may_have_exif(data)
-    shape = tf.cond(is_simple, lambda: tf.io.extract_jpeg_shape(data), lambda: tf.constant([0, 0, 4]))
+    size, is_usual = _usual_jpeg(data, apply_exif)
     return tf.cond(
-        tf.reduce_all(shape < (_SAFE_SIDE, _SAFE_SIDE, 4)),
-        lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), shape[:2]),
+        is_usual,
+        lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), size),
         lambda: not_inlined(_open_raw_or_other, dct, apply_exif, allows_dim)(data),
     )
 
 
+def _usual_jpeg(data: tf.Tensor, apply_exif: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    """A file's height and width, and whether it is plain to see that it can be decoded by windows."""
+    if native.enabled():
+        size, is_usual = native.ops().ginfeed_open_jpeg(data, apply_exif)
+        size.set_shape([2])
+        is_usual.set_shape([])
+        return size, is_usual
+    is_simple = _starts_and_ends_with(data, JPEG_START, _JPEG_END)
+    if apply_exif:
+        is_simple &= ~_may_have_exif(data)
+    shape = tf.cond(is_simple, lambda: tf.io.extract_jpeg_shape(data), lambda: tf.constant([0, 0, 4]))
+    return shape[:2], tf.reduce_all(shape < (_SAFE_SIDE, _SAFE_SIDE, 4))
+
+
 def read(opened: Opened, window: Window | None, *, dct: Dct) -> Patch:
     """Decodes a patch that holds the window, or the whole image for None."""
-    is_decoded = length_of(opened.jpeg) == 0  # comparing the strings would copy the file
-    if window is None:
-        return Patch(tf.cond(is_decoded, lambda: opened.pixels, lambda: _decode(opened.jpeg, dct)), 0, 0)
-    top, left, height, width = window
 
-    def decode_window() -> Patch:
+    def decode_window(top: IntLike, left: IntLike, height: IntLike, width: IntLike) -> Patch:
         first, end = tf.maximum(left - _MARGIN, 0), tf.minimum(left + width + _MARGIN, opened.size[1])
         wider = [top, first, height, end - first]
         return Patch(tf.io.decode_and_crop_jpeg(opened.jpeg, wider, 3, dct_method=DCT_METHODS[dct]), top, first)
 
-    return tf.cond(is_decoded, lambda: Patch(opened.pixels, 0, 0), decode_window)
+    def by_tensorflow() -> Patch:
+        is_decoded = length_of(opened.jpeg) == 0  # comparing the strings would copy the file
+        if window is None:
+            return Patch(tf.cond(is_decoded, lambda: opened.pixels, lambda: _decode(opened.jpeg, dct)), 0, 0)
+        return tf.cond(is_decoded, lambda: Patch(opened.pixels, 0, 0), lambda: decode_window(*window))
+
+    return _natively(opened.jpeg, window, dct, by_tensorflow)
+
+
+def _natively(data: tf.Tensor, window: Window | None, dct: Dct, by_tensorflow: Callable[[], Patch]) -> Patch:
+    """Decodes with our own decoder. TensorFlow's gives the same bytes, and takes any file that ours declines."""
+    if dct != "accurate" or not native.enabled():
+        return by_tensorflow()
+    pixels, is_decoded = native.ops().ginfeed_decode_jpeg(data, list(window or ()))
+    pixels.set_shape([None, None, 3])
+    is_decoded.set_shape([])
+    if window is None:
+        return Patch(tf.cond(is_decoded, lambda: pixels, lambda: by_tensorflow().pixels), 0, 0)
+    return tf.cond(is_decoded, lambda: Patch(pixels, *window[:2]), by_tensorflow)
 
 
 def is_plain(data: bytes) -> bool:
@@ -129,11 +155,11 @@ def _may_have_exif(jpeg: tf.Tensor) -> tf.Tensor:
 
 def not_inlined(function: Callable[..., Result], *options: object) -> Callable[[tf.Tensor], Result]:
     """A function of a file that is traced once. Inlined, its ops would slow even the examples that skip them."""
-    return _traced(function, options, bool(cluster.remote_jobs()))
+    return _traced(function, options, (bool(cluster.remote_jobs()), native.enabled()))
 
 
 @functools.cache
-def _traced(function: Callable[..., Result], options: tuple[object, ...], _: bool) -> Callable[[tf.Tensor], Result]:
+def _traced(function: Callable[..., Result], options: tuple[object, ...], _: object) -> Callable[[tf.Tensor], Result]:
     signature, attributes = [tf.TensorSpec([], tf.string)], {"_noinline": True}
     return tf.function(lambda x: function(x, *options), signature, autograph=False, experimental_attributes=attributes)
 
@@ -193,7 +219,8 @@ def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool, allows_dim: bool) -> 
         method = tf.maximum(method, tf.where(needs_orienting, _WHOLE, _BY_WINDOW))
 
     def whole() -> Opened:
-        pixels = _refusing_lost_png(data, _decode(data, dct), allows_dim)
+        pixels = _natively(data, None, dct, lambda: Patch(_decode(data, dct), 0, 0)).pixels
+        pixels = _refusing_lost_png(data, pixels, allows_dim)
         if not apply_exif:
             return from_pixels(pixels)
         return from_pixels(tf.cond(needs_orienting, lambda: exif.upright(pixels, orientation), lambda: pixels))

@@ -85,11 +85,12 @@ class Sampler:
     the pass's window; `corner` is then their top and left.
     """
 
-    shape: tuple[int | None, int | None, int]  # of the result
+    shape: tuple[int | None, int | None, int]  # of the result, with its channels last
     dtype: tf.DType
     is_rounded: bool = False  # whether uint8 is what a resize asks for, and not just enough
     fill: float = 0
     rescale: Rescale = Rescale(0.0, 1.0)  # noqa: RUF009 (it is immutable)
+    channels_first: bool = False
 
     @classmethod
     def of(
@@ -116,7 +117,7 @@ class Sampler:
     def render(self, pixels: tf.Tensor, table: tf.Tensor, corner: tf.Tensor | None = None) -> list[tf.Tensor]:
         """The transformed image, and whether the transforms are within bounds. If not, the image is zeros."""
         image, fits = native.ops().ginfeed_render(*self._inputs(pixels, table, corner), self.dtype)
-        image.set_shape(self.shape)
+        image.set_shape([self.shape[2], *self.shape[:2]] if self.channels_first else self.shape)
         fits.set_shape([])
         return [image, fits]
 
@@ -135,4 +136,4 @@ class Sampler:
 
     def _inputs(self, pixels: tf.Tensor, table: tf.Tensor, corner: tf.Tensor | None) -> list[tf.Tensor]:
         scaling = np.array([np.broadcast_to(values, self.shape[2]) for values in self.rescale], np.float32)
-        return [pixels, table, (0, 0) if corner is None else corner, scaling, float(self.fill)]
+        return [pixels, table, (0, 0) if corner is None else corner, scaling, float(self.fill), self.channels_first]

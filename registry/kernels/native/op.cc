@@ -42,7 +42,7 @@ void Tensor::RequireShape(std::initializer_list<int64_t> expected) const {
   }
 }
 
-std::string Tensor::text() const {
+std::string_view Tensor::text() const {
   RequireShape({});
   Require(dtype_ == DType::kString, "a tensor must be a string");
   const auto* value = static_cast<const tf::String*>(bytes());

@@ -6,6 +6,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tensorflow_api.h"
@@ -67,8 +68,8 @@ class Tensor {
     return *data<T>();
   }
 
-  // The value of a string scalar.
-  std::string text() const;
+  // The value of a string scalar. It lives as long as the tensor.
+  std::string_view text() const;
 
  private:
   std::unique_ptr<tf::Tensor, void (*)(tf::Tensor*)> handle_;

@@ -77,7 +77,7 @@ void ReadRows(const Call& call) {
   int64_t end = 0;
   Require(start >= 0 && !__builtin_add_overflow(start, all_bytes, &end), "the start is negative or too large");
 
-  const File file(call.Input(0).text());
+  const File file{std::string(call.Input(0).text())};
   const bool is_inside = top >= 0 && count >= 0 && top + count <= height;
   const bool is_there = is_inside && file.Has(start + top * row_bytes, count * row_bytes);
   shape[0] = is_there ? count : 0;
@@ -92,7 +92,7 @@ void ReadRows(const Call& call) {
 void ReadRanges(const Call& call) {
   const Tensor ranges = call.Input(1);
   ranges.RequireShape({kAny, 2});
-  const File file(call.Input(0).text());
+  const File file{std::string(call.Input(0).text())};
   std::string joined;
   for (const int64_t *range = ranges.data<int64_t>(), *last = range + 2 * ranges.side(0); range < last; range += 2) {
     const int64_t start = range[0], count = start >= 0 && range[1] >= start ? range[1] - start : -1;

@@ -28,11 +28,15 @@ class Job {
     corner_.RequireShape({2});
     scaling_.RequireShape({2, channels_});
     fill_ = call.Input(4).scalar<double>();
+    is_planar_ = call.Input(5).scalar<bool>();
   }
 
   bool is_many() const { return pixels_.shape().size() == 4; }
   int64_t count() const { return is_many() ? pixels_.side(0) : 1; }
-  int64_t channels() const { return channels_; }
+  Shape ShapeOf(int64_t height, int64_t width) const {
+    return is_planar_ ? Shape{channels_, height, width} : Shape{height, width, channels_};
+  }
+  bool is_planar() const { return is_planar_; }
 
   Axes AxesOf(int64_t image) const {
     const int64_t length = transforms_.shape().end()[-2];
@@ -46,6 +50,7 @@ class Job {
     };
     if (pixels_.dtype() == DType::kInt32) {
       Require(dtype == DType::kInt32 && fill_ >= INT32_MIN && fill_ <= INT32_MAX, "a mask and its fill stay int32");
+      Require(!is_planar_, "a mask's channels stay last");
       return from(pixels_.data<int32_t>(), static_cast<int32_t>(fill_), static_cast<int32_t*>(out));
     }
     auto into = [&](auto* typed) {
@@ -65,7 +70,8 @@ class Job {
   void RenderEach(const In* pixels, Fill fill, Out* out, int64_t height, int64_t width, bool* fits) const {
     const int64_t top = corner_.data<int32_t>()[0], left = corner_.data<int32_t>()[1], stride = width_ * channels_;
     const int64_t size = height * width * channels_;
-    Resampler resampler(size ? width : 0, channels_, scaling_.data<float>(), scaling_.data<float>() + channels_);
+    Resampler resampler(size ? width : 0, channels_, scaling_.data<float>(), scaling_.data<float>() + channels_,
+                        is_planar_);
     for (int64_t image = 0; image < count(); ++image, pixels += height_ * stride, out += size) {
       const Axes axes = AxesOf(image);
       fits[image] = axes.fits && axes.rows.length == height && axes.columns.length == width;
@@ -94,6 +100,7 @@ class Job {
   Tensor pixels_, transforms_, corner_, scaling_;
   int64_t height_, width_, channels_;
   double fill_;
+  bool is_planar_;
 };
 
 // The top, left, height and width of the part of an image that its transforms read. It is never empty.
@@ -112,30 +119,35 @@ void Render(const Call& call) {
   const Job job(call);
   Require(!job.is_many(), "several images need a batch to be written into");
   const Axes axes = job.AxesOf(0);
-  const Tensor image = call.Output(0, {axes.rows.length, axes.columns.length, job.channels()});
-  job.RenderAll(image.dtype(), image.bytes(), 0, image.side(0), image.side(1), call.Output(1, {}).data<bool>());
+  const Tensor image = call.Output(0, job.ShapeOf(axes.rows.length, axes.columns.length));
+  job.RenderAll(image.dtype(), image.bytes(), 0, axes.rows.length, axes.columns.length,
+                call.Output(1, {}).data<bool>());
 }
 
 // Writes into `batch`, from `row` on.
 void RenderInto(const Call& call) {
   const Job job(call);
-  const Tensor batch = call.Input(5);
-  const int64_t row = call.Input(6).scalar<int32_t>();
-  batch.RequireShape({kAny, kAny, kAny, job.channels()});
+  const Tensor batch = call.Input(6);
+  const int64_t row = call.Input(7).scalar<int32_t>();
+  batch.RequireShape({kAny, kAny, kAny, kAny});
+  const int64_t height = batch.side(1 + job.is_planar()), width = batch.side(2 + job.is_planar());
+  const Shape image = job.ShapeOf(height, width);
+  batch.RequireShape({kAny, image[0], image[1], image[2]});
   Require(row >= 0 && row + job.count() <= batch.side(0), "the row is outside the batch");
   const Tensor fits = call.Output(0, job.is_many() ? Shape{job.count()} : Shape{});
-  job.RenderAll(batch.dtype(), batch.bytes(), row, batch.side(1), batch.side(2), fits.data<bool>());
+  job.RenderAll(batch.dtype(), batch.bytes(), row, height, width, fits.data<bool>());
 }
 
 [[maybe_unused]] const bool kRegistered[] = {
     Register<Window>({"GinfeedWindow", {"transforms: int32"}, {"window: int32"}, {}}),
-    Register<Render>({"GinfeedRender",
-                      {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double"},
-                      {"image: dtype", "fits: bool"},
-                      {"T: type", "dtype: type"}}),
+    Register<Render>(
+        {"GinfeedRender",
+         {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double", "channels_first: bool"},
+         {"image: dtype", "fits: bool"},
+         {"T: type", "dtype: type"}}),
     Register<RenderInto>({"GinfeedRenderInto",
                           {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double",
-                           "batch: dtype", "row: int32"},
+                           "channels_first: bool", "batch: dtype", "row: int32"},
                           {"fits: bool"},
                           {"T: type", "dtype: type"}}),
 };

@@ -23,9 +23,13 @@ struct Source {
 // Holds the buffers that one op needs for any number of images.
 class Resampler {
  public:
-  // Each value becomes `(value - offsets[channel]) * factors[channel]`.
-  Resampler(int64_t width, int64_t channels, const float* offsets, const float* factors)
-      : channels_(channels), offsets_(width * channels), factors_(width * channels), line_(width * channels + kLanes) {
+  // Each value becomes `(value - offsets[channel]) * factors[channel]`. With `is_planar`, the result is [C, H, W].
+  Resampler(int64_t width, int64_t channels, const float* offsets, const float* factors, bool is_planar)
+      : channels_(channels),
+        is_planar_(is_planar),
+        offsets_(width * channels),
+        factors_(width * channels),
+        line_(width * channels + kLanes) {
     for (int64_t i = 0; i < width * channels; i += channels) {
       std::copy_n(offsets, channels, &offsets_[i]);
       std::copy_n(factors, channels, &factors_[i]);
@@ -39,31 +43,34 @@ class Resampler {
     if constexpr (std::is_same_v<In, uint8_t> && std::is_same_v<Out, uint8_t>) {
       uint8_t level;
       Narrow(fill, level);
-      if (rows.filter == Filter::kNearest && !rescales_) return CopyNearest(axes, source, level, out);
+      if (rows.filter == Filter::kNearest && !rescales_ && !is_planar_) return CopyNearest(axes, source, level, out);
     }
     down_.Compute(rows);
     across_.Compute(columns);
-    const int64_t read = across_.window.size() * channels_, written = columns.length * channels_;
+    const int64_t read = across_.window.size() * channels_;
+    const int64_t planes = is_planar_ ? channels_ : 1, depth = channels_ / planes;  // values of a pixel in each plane
+    const int64_t written = columns.length * depth, plane = rows.length * written;
     const bool is_straight = columns.is_straight();
     blended_.assign(read + across_.most * channels_ + kLanes, 0);  // taps of no weight read past the window
     float* inside = &line_[columns.begin * channels_];
     std::fill(line_.begin(), line_.end(), fill);
     for (int64_t y = 0; y < rows.length; ++y) {
       // A batch is too large for any cache. Its next row can be on its way while this one is computed.
-      if (y + 1 < rows.length) Prefetch(out + (y + 1) * written, written);
+      Out* row = out + y * written;
+      for (int64_t p = 0; p < planes && y + 1 < rows.length; ++p) Prefetch(row + p * plane + written, written);
       if (y == rows.end) std::fill(line_.begin(), line_.end(), fill);
       const bool is_inside = y >= rows.begin && y < rows.end && read > 0;
       if (is_inside) {
         BlendDown(source, y - rows.begin, read, is_straight ? inside : blended_.data());
         if (!is_straight) BlendAcross(inside, fill);
       }
-      Out* row = out + y * written;
-      Store(line_.data(), offsets_.data(), factors_.data(), written, row);
-      if (rows.is_padded_late) {
+      planes > 1 ? StorePlanes(written, plane, row)
+                 : Store(line_.data(), offsets_.data(), factors_.data(), written, row);
+      for (int64_t p = 0; p < planes && rows.is_padded_late; ++p, row += plane) {
         Out padding;
         Narrow(fill, padding);
-        std::fill_n(row, is_inside ? columns.begin * channels_ : written, padding);
-        if (is_inside) std::fill(row + columns.end * channels_, row + written, padding);
+        std::fill_n(row, is_inside ? columns.begin * depth : written, padding);
+        if (is_inside) std::fill(row + columns.end * depth, row + written, padding);
       }
     }
   }
@@ -207,7 +214,29 @@ class Resampler {
     for (int64_t i = 0; i < length; ++i) Narrow((line[i] - offsets[i]) * factors[i], out[i]);
   }
 
+  template <class Out>
+  void StorePlanes(int64_t width, int64_t plane, Out* out) const {
+    if (channels_ == 3) return StoreRgb(line_.data(), width, out, out + plane, out + 2 * plane);
+    for (int64_t c = 0; c < channels_; ++c) {
+      for (int64_t x = 0; x < width; ++x)
+        Narrow((line_[x * channels_ + c] - offsets_[c]) * factors_[c], out[c * plane + x]);
+    }
+  }
+
+  template <class Out>
+  void StoreRgb(const float* __restrict line, int64_t width, Out* __restrict red, Out* __restrict green,
+                Out* __restrict blue) const {
+    const float offsets[] = {offsets_[0], offsets_[1], offsets_[2]},
+                factors[] = {factors_[0], factors_[1], factors_[2]};
+    for (int64_t x = 0; x < width; ++x) {
+      Narrow((line[3 * x] - offsets[0]) * factors[0], red[x]);
+      Narrow((line[3 * x + 1] - offsets[1]) * factors[1], green[x]);
+      Narrow((line[3 * x + 2] - offsets[2]) * factors[2], blue[x]);
+    }
+  }
+
   int64_t channels_;
+  bool is_planar_;
   bool rescales_ = false;
   Taps down_, across_;
   std::vector<float> offsets_, factors_;  // repeated along a row, so that normalising vectorises

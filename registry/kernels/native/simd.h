@@ -4,6 +4,7 @@
 namespace ginfeed {
 
 #if defined(__x86_64__) && !defined(GINFEED_PLAIN)
+#define GINFEED_X86
 
 template <class Work>
 __attribute__((target("avx2"), flatten)) void WithAvx2(const Work& work) {
