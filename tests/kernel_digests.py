@@ -4,10 +4,20 @@ import hashlib
 
 import numpy as np
 import tensorflow as tf
+from jpeg_support import seeds
 from kernel_support import random_image
 
 import ginfeed
-from ginfeed.registry.kernels import blur, color_float, color_hsv, color_pillow, color_uint8, mask_bits, matrices
+from ginfeed.registry.kernels import (
+    blur,
+    color_float,
+    color_hsv,
+    color_pillow,
+    color_uint8,
+    mask_bits,
+    matrices,
+    native,
+)
 from ginfeed.registry.kernels.affine import affine
 
 SIZE = (131, 157)  # large enough to be native, and no multiple of a vector's width
@@ -39,6 +49,9 @@ def results():
     yield "unpack masks", mask_bits.unpack(bits, 36)
     yield "mask areas", mask_bits.extents(bits, 36)[1]
     yield "fill masks", mask_bits.fill(np.array([[5, 9000], [700, 20_000]]), np.array([0, 33]), SIZE, 36)
+    for number, file in enumerate(seeds()):
+        pixels, is_decoded = native.ops().ginfeed_decode_jpeg(file, [])
+        yield f"JPEG {number} {bool(is_decoded)}", pixels
     for preset in ("imagenet.gin", "photos.gin", "simclr.gin", "segmentation.gin"):  # each resizes in another way
         yield preset, ginfeed.load(preset, data="shapes:", batch_size=4).batch_at("train", 0)["image"]
 

@@ -10,7 +10,7 @@ import pyarrow
 import pyarrow.compute
 
 from ginfeed.registry.core import notices
-from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.errors import DataError, Error
 from ginfeed.registry.sources import columns, identity, storage
 from ginfeed.registry.sources.file_sizes import FileSizes
 from ginfeed.registry.sources.file_split import FileSplit
@@ -25,12 +25,13 @@ _PHOTO_NAME = r"(?i)\.(jpe?g|png|webp)$"
 
 
 class FileSource(Source):
-    """The data that a layout finds. `make_layout` is called at once."""
+    """The data that a layout finds. `make_layout` is called at once, and `reworded` may add to errors."""
 
     needs_content_sample = True
 
-    def __init__(self, make_layout: Callable[[], Layout]) -> None:
-        with _advising():
+    def __init__(self, make_layout: Callable[[], Layout], reworded: Callable[[str], str] = str) -> None:
+        self._reworded = reworded
+        with _advising(self._reworded):
             self._layout = make_layout()
         accounting.check_split_names(self._layout.location, self._layout.splits)
         self._sizes = FileSizes()
@@ -71,7 +72,7 @@ class FileSource(Source):
             from ginfeed.registry.sources.advice import folders
 
             folders.raise_if_confirmed(doubts, layout.location, fields)
-        with _advising():
+        with _advising(self._reworded):
             manifest = layout.manifest(split, fields)
         if manifest.box_fields and "boxes" not in fields and "label" in fields and "label" not in manifest:
             text = "Its images have boxes and no labels, but the pipeline asks for labels and no boxes."
@@ -85,12 +86,12 @@ class FileSource(Source):
         return self.identity_with(("label", "mask") if self._layout.kind == "metadata" else ())
 
     def identity_with(self, fields: Sequence[str]) -> str:
-        with _advising():
+        with _advising(self._reworded):
             return identity.of(self._layout, fields, self._sizes)
 
     @property
     def _classes(self) -> Classes:
-        with _advising():
+        with _advising(self._reworded):
             return self._layout.classes(self._fields)
 
     def _measure(self, manifest: Manifest) -> None:
@@ -118,7 +119,7 @@ def _check_size(path: str) -> None:
 
 
 @contextlib.contextmanager
-def _advising() -> Iterator[None]:
+def _advising(reworded: Callable[[str], str]) -> Iterator[None]:
     """Completes a layout's errors with the bindings that work. Only then is that code imported."""
     try:
         yield
@@ -129,4 +130,7 @@ def _advising() -> Iterator[None]:
     except ImagesNotFoundError as error:
         from ginfeed.registry.sources.advice import images
 
-        raise images.with_advice(error) from None
+        raise DataError(reworded(str(images.with_advice(error)))) from None
+    except Error as error:
+        error.args = (reworded(error.args[0]), *error.args[1:])
+        raise

@@ -1,7 +1,9 @@
 """The sources whose examples are image files, with their parameters. Each is a layout in a `FileSource`."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ginfeed.registry.codecs.drawn_masks import RunOrder
 from ginfeed.registry.core.catalog import source
@@ -15,7 +17,6 @@ from ginfeed.registry.sources.layouts.coco.layout import Coco
 from ginfeed.registry.sources.layouts.csv import metadata
 from ginfeed.registry.sources.layouts.csv.fields import ColumnType
 from ginfeed.registry.sources.layouts.csv.layout import Csv, Options
-from ginfeed.registry.sources.layouts.csv.tables import Tables
 from ginfeed.registry.sources.layouts.folder.by_patterns import PatternFolder
 from ginfeed.registry.sources.layouts.folder.tree import Tree
 from ginfeed.registry.sources.layouts.folder.usual import UsualFolder
@@ -83,7 +84,14 @@ def folder(
             texts = tree.patterns_of_all()
             if texts is None:
                 return UsualFolder(tree, class_names, missing_mask)
-        return PatternFolder(root, texts, list_file=list_file, class_names=class_names, missing_mask=missing_mask)
+        return PatternFolder(
+            root,
+            texts,
+            list_file=list_file,
+            class_names=class_names,
+            missing_mask=missing_mask,
+            are_bound=bool(patterns),
+        )
 
     return FileSource(layout)
 
@@ -130,27 +138,22 @@ def csv(
     """
     if not location:
         raise ConfigError("'csv:' needs a path after the colon.")
-    if "{path}" not in path_template or path_column == "":
-        raise ConfigError("source.csv.path_template must hold '{path}', and source.csv.path_column cannot be ''.")
-    if label_columns and list(label_columns) == [label_column]:
-        label_column = None
-    if label_columns and (label_column or box_format):
-        raise ConfigError("source.csv.label_columns gives the classes, so bind neither label_column nor box_format.")
     options = Options(
+        path_column=path_column,
         label_column=label_column,
+        split_column=split_column,
         mask_column=mask_column,
         label_separator=label_separator,
         class_names=class_names,
+        path_template=path_template,
+        encoding=encoding,
         label_columns=label_columns,
         column_types=column_types,
         missing_value=missing_value,
         box_format=box_format,
         run_order=run_order,
     )
-    tables = Tables(
-        location, path_column=path_column, split_column=split_column, template=path_template, encoding=encoding
-    )
-    return FileSource(lambda: Csv(tables, options))
+    return FileSource(lambda: Csv(location, options))
 
 
 def from_table(
@@ -165,12 +168,22 @@ def from_table(
         class_names: The classes' names, in the order of their labels. By default they are sorted.
         **splits: For each split, a pandas or Arrow table, or a dict of columns, with the usual headings of `csv:`.
             Cells may hold lists: several labels, or `boxes`, as x0, y0, x1, y1 in pixels, with `boxes_label`.
+            A keyword that is named as a parameter of `csv:`, such as `label_column`, is that parameter.
     """
+    given: dict[str, Any] = {
+        each.name: splits.pop(each.name) for each in dataclasses.fields(Options) if each.name in splits
+    }
     if not splits:
         raise DataError("from_table needs a split, such as train={'path': paths, 'label': labels}.")
     in_memory = {split: table_files.in_memory(given, f"the table '{split}'") for split, given in splits.items()}
-    tables = Tables(os.path.expanduser(root), in_memory=in_memory)
-    return FileSource(lambda: Csv(tables, Options(class_names=class_names)))
+    options = Options(class_names=class_names, **given)
+    return FileSource(lambda: Csv(os.path.expanduser(root), options, in_memory), reworded=_for_keywords)
+
+
+def _for_keywords(message: str) -> str:
+    """An error of `csv:`, for `from_table`."""
+    hint = "\nWith from_table, pass it as a keyword without 'source.csv.', as in label_column='species'."
+    return message + hint if "source.csv." in message else message
 
 
 @source("coco", recognizes=_is_coco)

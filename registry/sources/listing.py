@@ -121,15 +121,15 @@ def files_by_split(pattern: str) -> dict[str, str]:
     return {split: file for split, file in sorted(files.items()) if storage.exists(file)}
 
 
-def files_among(root: str, paths: Iterable[str], most_folders: int = 20) -> Iterator[str]:
-    """These paths, with the files that are no images in place of each folder, which may be a huge one of logs."""
+def files_among(root: str, paths: Iterable[str], most_folders: int = 20, *, with_images: bool = False) -> Iterator[str]:
+    """These paths, with the files in place of each folder, which may be a huge one of logs."""
     for path in paths:
         if not path.endswith("/"):
             yield path
             continue
         with contextlib.suppress(DataError):  # what is not read need not be readable
             for _, (folder, inside) in zip(range(most_folders), walk(root, path), strict=False):
-                yield from (folder + name for name in inside.others)
+                yield from (folder + name for name in inside.others + (inside.images if with_images else []))
 
 
 def stem(path: str) -> str:

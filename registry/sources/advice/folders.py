@@ -148,7 +148,9 @@ def _candidates(survey: Survey, texts: Mapping[str, str], field: str) -> Iterato
     if listed:
         yield dataclasses.replace(reading, list_file=listed)
     yield reading
-    if field == "mask" and len(own) < len(reading.images) + sum(map(len, files.pairing(field).rivals.values())):
+    if field != "mask" or not reading.images.isdisjoint(survey.paths["mask"]):  # other masks have none of their own
+        return
+    if len(own) < len(reading.images) + sum(map(len, files.pairing(field).rivals.values())):
         yield dataclasses.replace(reading, missing_mask=0)
 
 

@@ -86,10 +86,12 @@ def _patterns_for(
         for value, text in zip(folders, texts, strict=True)
     ]
     deep = [[*_before_vague(each, "{folder"), "**"] for each in (texts, own)]
-    for (above, above_own), own_name, extension in itertools.product(
-        [(texts, own), (narrow, own), deep], names, extensions
+    for split in filter(splits.is_split_name, folders):  # a name may repeat its split, as 21_training.tif does
+        image_name = image_name.replace(split, "*")
+    for (above, above_own), image_extension, own_name, extension in itertools.product(
+        [(texts, own), (narrow, own), deep], [".*", os.path.splitext(image)[1]], names, extensions
     ):
-        yield "/".join([*above, f"{image_name}.*"]), "/".join([*above_own, own_name + extension])
+        yield "/".join([*above, image_name + image_extension]), "/".join([*above_own, own_name + extension])
 
 
 def _generalized(

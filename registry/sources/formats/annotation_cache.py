@@ -12,7 +12,7 @@ import pyarrow
 from ginfeed.registry.core import notices
 from ginfeed.registry.sources import cache, columns, object_stores, storage
 
-FORMAT = 5  # raise it whenever a parser gives another result for the same files
+FORMAT = 6  # raise it whenever a parser gives another result for the same files
 
 _CLOCK_TICK = 0.01  # seconds: a file's times are no finer than this
 

@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import posixpath
 import re
 import reprlib
 import urllib.parse
@@ -275,6 +276,7 @@ def _masks(annotations: _Section, boxes: np.ndarray, missing: MissingMasks) -> l
 
 def _check_repeated_images(file: str, paths: Sequence[str], rows: np.ndarray, boxes: np.ndarray) -> None:
     """Raises if a file has several ids, each with some of its boxes. With all of them, it is only weighted more."""
+    paths = [posixpath.normpath(path) if "./" in path else path for path in paths]
     counts = collections.Counter(paths)
     boxes_of: dict[int, set[bytes]] = {row: set() for row, path in enumerate(paths) if counts[path] > 1}
     for number in np.flatnonzero(np.isin(rows, list(boxes_of))):

@@ -52,8 +52,9 @@ def parse(root: str, paths: Sequence[str]) -> Parsed:
     for path in paths:
         try:
             document = json.loads(storage.read_bytes(root + path, _MAX_BYTES))
-            images.append(str(document.get("imagePath") or "").replace("\\", "/").replace("\0", ""))
-            sizes.append(np.array([document.get(key) or 0 for key in ("imageHeight", "imageWidth")], np.int32))
+            image = str(document.get("imagePath") or "").replace("\\", "/").replace("\0", "")
+            images.append(image.encode(errors="replace").decode())
+            sizes.append(np.array([int(document.get(key) or 0) for key in ("imageHeight", "imageWidth")], np.int32))
             objects.append(json.dumps(_objects(document["shapes"], skipped)))
         except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error

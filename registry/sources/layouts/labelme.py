@@ -13,7 +13,7 @@ from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import ANNOTATED_SIZE, INSTANCE_MASKS
 from ginfeed.registry.sources import columns, listing, storage
-from ginfeed.registry.sources.formats import annotation_cache, labelme_json
+from ginfeed.registry.sources.formats import annotation_cache, labelme_json, unread
 from ginfeed.registry.sources.formats.labelme_json import OBJECTS, Object
 from ginfeed.registry.sources.layouts.base import Layout
 from ginfeed.registry.sources.manifest import ANNOTATION, DRAWN_MASK, Manifest, box_columns
@@ -26,10 +26,13 @@ _IGNORE_LABEL = 255
 
 
 def is_labelme_folder(root: str) -> bool:
-    """Whether the first JSON file near the top of a folder is LabelMe's."""
-    folders = itertools.islice(listing.walk(root), listing.FILES_PROBED) if storage.is_folder(root) else ()
-    files = (folder + name for folder, inside in folders for name in sorted(inside.others) if name.endswith(".json"))
-    return any(labelme_json.is_labelme(storage.join(root, path)) for path in itertools.islice(files, 3))
+    """Whether a JSON file near the top of a folder is LabelMe's, and no stray one among classes or masks."""
+    folders = dict(itertools.islice(listing.walk(root), listing.FILES_PROBED) if storage.is_folder(root) else ())
+    files = [at + name for at, inside in folders.items() for name in sorted(inside.others) if name.endswith(".json")]
+    counts = [len(inside.images) for at, inside in folders.items() if inside.images and not splits.named_in(at)]
+    if len(counts) > 1 and 2 * len(files) < sum(counts):
+        return False
+    return any(labelme_json.is_labelme(storage.join(root, path)) for path in files[:3])
 
 
 class LabelMe(Layout):
@@ -38,12 +41,23 @@ class LabelMe(Layout):
     kind = "labelme"
 
     def __init__(self, location: str, class_names: Sequence[str] | None) -> None:
-        self.location, self._given_classes = storage.absolute(location), classes.given(class_names, _CLASS_NAMES)
+        names = class_names and [name for name in class_names if name != _IGNORED]  # its labels.txt starts with that
+        self.location, self._given_classes = storage.absolute(location), classes.given(names, _CLASS_NAMES)
         self._all = _paired(storage.join(self.location, ""))
         self._objects = list(map(labelme_json.objects_in, self._all.paths(OBJECTS)))
         files = list(self._all.paths(ANNOTATION))
+        if not any(self._objects):
+            raise DataError(
+                f"No JSON file under {self.location} has a shape with an area, and flags are not read. For the images "
+                f"alone, give 'folder:{self.location}' as data."
+            )
         self._split_of_row = np.array(splits.by_folder(files, self.location))
         self.splits = sorted(set(self._split_of_row.tolist()))
+        if len(self.splits) == 1:
+            remedy = "Put each JSON file into a folder that is named for its split alone, such as 'train'."
+            for paths in (files, self._all.paths()):
+                accounting.check_folders(self.location, self.splits[0], map(posixpath.dirname, paths), remedy)
+            unread.check_lists(self.location, self._all.paths(), f"{remedy} Or move the list away.")
 
     def classes(self, fields: Sequence[str]) -> classes.Classes:
         names = self._names if self._given_classes is None else self._given_classes

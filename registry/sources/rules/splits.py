@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import functools
 import itertools
 import re
 import unicodedata
@@ -112,14 +113,28 @@ def are_split_folders(names: Collection[str]) -> bool:
 
 
 def among_folders(folders: Iterable[str]) -> set[str]:
-    """The splits, by their usual names, for which siblings in these paths of folders are named."""
-    named = collections.defaultdict[str, set[str]](set)
+    """The splits, by their usual names, for which siblings in these paths of folders are named.
+
+    Their names must be alike but for that word, as `train2017` and `val2017` are.
+    """
+    named = collections.defaultdict[tuple[str, str], set[str]](set)
     for folder in set(folders):
         names = folder.split("/")
-        for depth, name in enumerate(map(usual_split_name, names)):
-            if name in _MAIN_SPLITS:
-                named["/".join(names[:depth])].add(name)
+        for depth, name in enumerate(names):
+            rest, split = _apart(name)
+            if split in _MAIN_SPLITS:
+                named["/".join(names[:depth]), rest].add(split)
     return max(named.values(), key=len, default=set())
+
+
+@functools.lru_cache
+def _apart(name: str) -> tuple[str, str]:
+    """What else a name says than a split, less its digits, and that split or ''."""
+    around = around_split_word(name)
+    if not around:
+        return name, ""
+    word = name.removeprefix(around[0]).removesuffix(around[1])
+    return re.sub(r"\d", "", "/".join(around)).lower(), usual_split_name(word)
 
 
 def by_folder(paths: Sequence[str], where: str) -> list[str]:

@@ -49,8 +49,7 @@ def test_a_class_called_train_is_no_split(tmp_path):
 def test_metadata_in_deeper_folders_of_splits_is_not_one_split(tmp_path):
     tree(tmp_path, "images/{train,test}/a.jpg")
     write(tmp_path, {f"images/{split}/metadata.csv": b"file_name,label\na.jpg,x" for split in ("train", "test")})
-    assert "give the folder that holds" in refusal(csv, str(tmp_path))
-    assert csv(f"{tmp_path}/images").splits == ["test", "train"]
+    assert csv(str(tmp_path)).splits == csv(f"{tmp_path}/images").splits == ["test", "train"]
 
 
 def test_an_unread_list_of_a_test_set_is_refused(tmp_path):

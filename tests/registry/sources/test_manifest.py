@@ -54,14 +54,14 @@ def test_layouts_import_neither_tensorflow_nor_pandas(tmp_path):
         import sys
         from ginfeed.registry.sources.layouts import labelme
         from ginfeed.registry.sources.layouts.coco.layout import Coco
-        from ginfeed.registry.sources.layouts.csv import layout, tables
+        from ginfeed.registry.sources.layouts.csv import layout
         from ginfeed.registry.sources.layouts.folder import by_patterns, tree, usual
         from ginfeed.registry.sources.layouts.yolo.layout import Yolo
         root = sys.argv[1]
         layouts = [
             usual.UsualFolder(tree.Tree(f"{root}/classes"), None, None),
             by_patterns.PatternFolder(f"{root}/voc", {"image": "{name}.jpg", "boxes": "{name}.xml"}),
-            layout.Csv(tables.Tables(f"{root}/t.csv"), layout.Options()),
+            layout.Csv(f"{root}/t.csv", layout.Options()),
             Coco(f"{root}/coco", None, "instances", "error"),
             Yolo(f"{root}/yolo", "error"),
             labelme.LabelMe(f"{root}/labelme", None),

@@ -1,8 +1,10 @@
 """`Coco`: boxes, instance masks, keypoints and captions in COCO's JSON."""
 
+import collections
 import dataclasses
 import functools
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,12 +13,12 @@ from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
 from ginfeed.registry.core.fields import ANNOTATED_SIZE, INSTANCE_MASKS
 from ginfeed.registry.sources import columns, listing, storage
-from ginfeed.registry.sources.formats import coco_json
+from ginfeed.registry.sources.formats import coco_json, unread
 from ginfeed.registry.sources.formats.coco_json import CAPTIONS, Annotations
 from ginfeed.registry.sources.layouts.base import Layout
 from ginfeed.registry.sources.layouts.coco import files, images
 from ginfeed.registry.sources.manifest import Manifest
-from ginfeed.registry.sources.rules import accounting, splits
+from ginfeed.registry.sources.rules import accounting, classes, splits
 from ginfeed.registry.sources.rules.box_formats import MissingMasks
 from ginfeed.registry.sources.rules.classes import Classes
 
@@ -76,15 +78,28 @@ class Coco(Layout):
     def _account(self, split: str, manifest: Manifest) -> None:
         file = self._files[split]
         folders = {path.rpartition("/")[0] for path in manifest.paths()}
-        if (
-            not file.split
-            and not splits.named_in(listing.stem(file.path))
-            and not isinstance(self._bound_images, Mapping)
-        ):
+        named = splits.named_in(file.split or listing.stem(file.path))
+        if len(self.splits) == 1 and named <= {"train"} and not isinstance(self._bound_images, Mapping):
             binding = {split: manifest.root.rstrip("/")}
             remedy = f"Write a file for each split. If all are one split, bind source.coco.images = {binding}"
             accounting.check_folders(file.path, split, folders, remedy)
+            if not named:
+                unread.check_lists(os.path.dirname(file.path), manifest.paths(), remedy)
+        if "boxes_label" in manifest:
+            self._check_categories(file.path, manifest.values("boxes_label"))
         images.report_unlisted(manifest.root, folders, [each.manifest.paths() for each in self._annotations.values()])
+
+    def _check_categories(self, file: str, labels: np.ndarray) -> None:
+        """Only those that have boxes count, since Roboflow lists a parent category that has its child's name."""
+        names = list(self._categories.values())
+        used = [names[label] for label in np.flatnonzero(np.bincount(labels))]
+        twice = [[name, name] for name, count in collections.Counter(used).items() if count > 1]
+        groups = [*twice, *classes.similar_classes(used)]
+        if groups:
+            raise DataError(
+                f"{file} has the categories {groups[0][0]!r} and {groups[0][1]!r}. If they are one class, give their "
+                "annotations one id, and if not, give them names that differ more."
+            )
 
     def _manifest(self, split: str, fields: Sequence[str]) -> Manifest:
         """With the paths as they are written."""

@@ -9,27 +9,33 @@ import numpy as np
 from ginfeed.registry.codecs.drawn_masks import RunOrder
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
-from ginfeed.registry.core.fields import Fields, kind_by_name
+from ginfeed.registry.core.fields import ANNOTATED_SIZE, Fields, kind_by_name
 from ginfeed.registry.sources import columns, file_fields
-from ginfeed.registry.sources.formats.table import Column, listed
+from ginfeed.registry.sources.formats import unread
+from ginfeed.registry.sources.formats.table import Column, Table, listed
 from ginfeed.registry.sources.layouts.base import Layout
 from ginfeed.registry.sources.layouts.csv import metadata, objects, paths, runs
 from ginfeed.registry.sources.layouts.csv.fields import ColumnType, FieldReader
 from ginfeed.registry.sources.layouts.csv.labels import CLASS_NAMES, LabelColumns, LabelEncoder
 from ginfeed.registry.sources.layouts.csv.tables import Tables
 from ginfeed.registry.sources.manifest import DRAWN_MASK, HASH, ROW, Manifest
-from ginfeed.registry.sources.rules import classes
+from ginfeed.registry.sources.rules import classes, splits
 from ginfeed.registry.sources.rules.box_formats import BoxFormat
 from ginfeed.registry.sources.rules.classes import Classes
 
 _OWN_FIELDS = ("image", "label", "mask", "file_name")  # never a column as it is
+_CLASS_WORDS = {"class", "cls", "category", "label", "name", "type", "species"}
 _CLASS_TABLE = "/_classes.csv"  # Roboflow's, which has a column for each class
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(kw_only=True)
 class Options:
-    """The parameters of `source.csv` that say what the columns mean."""
+    """The parameters of `source.csv`."""
 
+    path_column: str | None = None
+    split_column: str | None = None
+    path_template: str = "{path}"
+    encoding: str = "utf-8"
     label_column: str | None = None
     mask_column: str | None = None
     label_separator: str | None = None
@@ -40,11 +46,29 @@ class Options:
     box_format: BoxFormat | None = None
     run_order: RunOrder | None = None
 
+    def __post_init__(self) -> None:
+        if "{path}" not in self.path_template or self.path_column == "":
+            raise ConfigError("source.csv.path_template must hold '{path}', and source.csv.path_column cannot be ''.")
+        if self.label_columns and list(self.label_columns) == [self.label_column]:
+            self.label_column = None
+        if self.label_columns and (self.label_column or self.box_format):
+            raise ConfigError(
+                "source.csv.label_columns gives the classes, so bind neither label_column nor box_format."
+            )
+
 
 class Csv(Layout):
     """A row is an example, unless the pipeline asks for boxes or masks of which each row has one."""
 
-    def __init__(self, tables: Tables, options: Options) -> None:
+    def __init__(self, location: str, options: Options, in_memory: Mapping[str, Table] | None = None) -> None:
+        tables = Tables(
+            location,
+            path_column=options.path_column,
+            split_column=options.split_column,
+            template=options.path_template,
+            encoding=options.encoding,
+            in_memory=in_memory,
+        )
         self.kind = "metadata" if tables.is_folder else "csv"
         self.location, self.splits = tables.location, list(tables.splits)
         self._tables, self._options = tables, options
@@ -101,7 +125,12 @@ class Csv(Layout):
             self._boxes(fields).report(self.location)
         if "label" in fields:
             self._check_labels(split, used, asks_for_more=bool(by_field) or "boxes" in fields)
+        if self._joins_rows(fields):
+            self._check_object_rows(used, self._run_labels if "mask" in fields else self._label_cells)
         manifest = self._manifest(split, fields, is_strict=True)
+        if self._tables.is_all_train:
+            remedy = "Add a column 'split'. If all are one split, bind source.csv.split_column = ''."
+            unread.check_lists(self._tables.root(split), manifest.paths(), remedy)
         self._tables.report_unused(used, [self._masks, *(by_field[name] for name in _declared_files(fields))])
         return manifest
 
@@ -140,6 +169,9 @@ class Csv(Layout):
         boxes = self._boxes(fields).columns_of(manifest.values(ROW), starts) if has_boxes else None
         if boxes:
             joined = joined.with_boxes(boxes, in_fractions=self._boxes(fields).in_fractions)
+            sizes = objects.stated_sizes(self._tables, self._box_cells) if self._box_cells else None
+            if sizes is not None and not joined.in_fractions:
+                joined = joined.with_values(ANNOTATED_SIZE, sizes[joined.values(ROW)])
         masks = self._runs.masks_of(manifest, starts) if has_runs else None
         return joined.with_columns({DRAWN_MASK: columns.of_bytes(masks)}) if masks else joined
 
@@ -231,6 +263,19 @@ class Csv(Layout):
             raise DataError(f"{self.location} has no labels under 'label'. {self._label_advice()}")
         if unused:
             notices.warn("unread_annotations", self.location, "It has no labels.", self._label_advice())
+
+    def _check_object_rows(self, used: Sequence[Column], labels: Column) -> None:
+        """Raises if rows that are objects would lose their classes, or an image some of its objects."""
+        self._tables.check_images_are_in_one_split()
+        if labels or self._options.label_column is not None:
+            return
+        for column in map(self._tables.named, self._tables.unused_headings(used)):
+            is_named = _CLASS_WORDS.intersection(splits.words(column.heading)) and len(column.distinct()[0]) > 1
+            if is_named or _looks_like_classes(column):
+                raise DataError(
+                    f"{self.location}: all objects would have one class, though '{column.heading}' may hold theirs. "
+                    f"Bind source.csv.label_column = {column.heading!r}, or to '' if there is only one."
+                )
 
     def _label_advice(self) -> str:
         if self._box_cells or self._run_cells:

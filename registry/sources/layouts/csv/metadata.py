@@ -12,7 +12,7 @@ from ginfeed.registry.sources.formats.table import Column, Table, as_text, numbe
 from ginfeed.registry.sources.layouts.csv import parts
 from ginfeed.registry.sources.layouts.csv.parts import Part
 from ginfeed.registry.sources.layouts.csv.paths import paths_in
-from ginfeed.registry.sources.rules.splits import are_split_folders
+from ginfeed.registry.sources.rules.splits import are_split_folders, is_split_name
 
 NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _DATA = "data/"  # where a repository on the Hub often has its splits
@@ -55,8 +55,10 @@ def read(root: str, path_column: str | None, encoding: str) -> tuple[list[Table]
 def parts_by_folder(images: Column, tables: Sequence[Table], template: str) -> list[Part]:
     """The rows of these tables, grouped by the split folder that holds their image. Without such, all are `train`."""
     wholes, found = [parts.whole(table, "train") for table in tables], []
+    above = _above_splits([table.folder or "" for table in tables])
     for whole in wholes:
-        tops = _top_folders(itertools.chain(*paths_in(whole, images, template)))
+        paths = itertools.chain(*paths_in(whole, images, template))
+        tops = _top_folders(path.removeprefix(above) for path in paths)
         found += parts.by_name(whole.table, *numbered(tops))
     if not are_split_folders({part.split for part in found}):
         return wholes
@@ -67,6 +69,13 @@ def parts_by_folder(images: Column, tables: Sequence[Table], template: str) -> l
                 "into one, or give the table a column 'split'."
             )
     return found
+
+
+def _above_splits(folders: Sequence[str]) -> str:
+    """`images/` for `images/train/` and `images/test/`, and '' unless they are splits side by side."""
+    parents, _, names = zip(*(folder.rstrip("/").rpartition("/") for folder in folders), strict=True)
+    are_splits = len(names) > 1 and len(set(parents)) == 1 and all(map(is_split_name, names))
+    return f"{parents[0]}/" if are_splits and parents[0] else ""
 
 
 def undescribed_splits(root: str, images: Sequence[str], described: Sequence[Part], heading: str) -> list[Part]:

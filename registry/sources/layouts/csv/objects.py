@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -22,11 +23,18 @@ from ginfeed.registry.sources.rules.classes import Classes
 
 _Lists: TypeAlias = Mapping[str, list[Cell]]  # for each key of a row's objects, their values
 
+_OTHER_WIDTH = re.compile(r"(?!im|orig|frame).*(width|[_ ]w)|b?box_?w|bw", re.I)
 _BINDING = "source.csv.box_format"
 _FORM = 'Write it as {"bbox": [[1, 2, 3, 4]], "category": [0]}, or as [{"bbox": [1, 2, 3, 4], "category": 0}].'
 # The headings of a box's numbers in a table with a row for each box, and their format if the headings tell it.
 _HEADINGS: dict[str, BoxFormat | None] = {
     **dict.fromkeys(["xmin ymin xmax ymax", "x1 y1 x2 y2", "x0 y0 x1 y1", "left top right bottom"], "xyxy"),
+    **{
+        f"{corner} {box}_width {box}_height": "xywh"
+        for box in ("bbox", "box")
+        for corner in ("xmin ymin", "left top", f"{box}_x {box}_y")
+    },
+    **dict.fromkeys(["x y bbox_width bbox_height", "x y box_width box_height"], None),
     **dict.fromkeys(["xmin ymin w h", "xmin ymin width height", "left top width height"], "xywh"),
     **dict.fromkeys(["cx cy w h", "xcenter ycenter w h", "xcenter ycenter width height"], "cxcywh"),
     **dict.fromkeys(["x y w h", "x y width height", "bbox", "box"], None),
@@ -57,9 +65,41 @@ def find(tables: Tables, labels: Column) -> BoxCells | None:
     for headings, box_format in _HEADINGS.items():
         numbers = list(map(tables.named, headings.split()))
         if all(numbers):
+            _refuse_other_width(tables, numbers)
             read = functools.partial(_of_rows, tables, numbers, labels)
             return BoxCells([*numbers, labels], read, box_format, has_row_each=True)
     return None
+
+
+def stated_sizes(tables: Tables, cells: BoxCells) -> np.ndarray | None:
+    """For rows that are boxes, int32 [rows, 2]: the height and width of the image that each was drawn on, or zeros."""
+    sides = [tables.named(f"image_{side}", f"img_{side}", side) for side in ("height", "width")]
+    is_the_box_s = any(side.indices == column.indices for side in sides for column in cells.used)
+    if not cells.has_row_each or not all(sides) or is_the_box_s:
+        return None
+    by_side = []
+    for values, value_of_row in (side.distinct() for side in sides):
+        numbers = [int(text) if text.isdecimal() and len(text) < 9 else 0 for text in map(as_text, values)]
+        by_side.append(np.array(numbers, np.int32)[value_of_row])
+    sizes = np.stack(by_side, 1)
+    # Some tables state the box's size beside its corners. That differs between the rows of one image.
+    _, image_of_row = tables.images.distinct()
+    if len(np.unique(np.column_stack([image_of_row, sizes]), axis=0)) > len(np.unique(image_of_row)):
+        return None
+    return sizes * sizes.all(1, keepdims=True)
+
+
+def _refuse_other_width(tables: Tables, numbers: Sequence[Column]) -> None:
+    """A plain `width` is often the image's, so it is the box's only if no other column can be."""
+    taken = [column.heading for column in numbers]
+    if "width" not in map(str.lower, taken):
+        return
+    for heading in tables.headings:
+        if heading not in taken and _OTHER_WIDTH.fullmatch(heading):
+            raise DataError(
+                f"{tables.location}: 'width' and '{heading}' could each be a box's. Call the box's 'box_width' and "
+                "'box_height', or the image's 'image_width' and 'image_height'."
+            )
 
 
 class Objects:
@@ -155,7 +195,7 @@ class Objects:
             raise DataError(f"{self._where(0)}: '{heading}' has no 'bbox', only {keys}. {_FORM}")
         for box, cell in enumerate(self._by_key[key]):
             if not (isinstance(cell, list) and len(cell) == 4 and all(map(_is_coordinate, cell))):
-                raise DataError(f"{self._where(box)}: the box {cell!r:.60} is not four numbers. Mend it.")
+                raise DataError(f"{self._where(box)}: the box {cell!r:.60} is not four numbers, as 12.5 is. Mend it.")
         return np.array(self._by_key[key], np.float64)
 
 

@@ -18,6 +18,8 @@ from ginfeed.registry.sources.layouts.csv import metadata, parts, paths
 from ginfeed.registry.sources.layouts.csv.parts import Part
 from ginfeed.registry.sources.rules import accounting, splits
 
+_NO_SPLITS = ("classes.txt", "labels.txt", "synset_words.txt", "README.txt", "LICENSE.txt")
+
 
 class Tables:
     """The tables of a file, of a pattern with `{split}` or of a folder. The arguments are those of `source.csv`.
@@ -54,8 +56,12 @@ class Tables:
         by_cells = [] if named else [table for table in self.tables if split_column or not table.folder]
         self._split_cells = Column({table: table.for_role("split", split_column) for table in by_cells})
         found = [parts.whole(table, name) for name, table in named.items()] or self._parts(path_column)
-        if not named and not self._split_cells and split_column is None and len({part.split for part in found}) == 1:
-            self._check_one_split(found)
+        is_one_split = not self._split_cells and split_column is None and len({part.split for part in found}) == 1
+        if is_one_split and (not named or splits.usual_split_name(found[0].split) == "train"):
+            self._check_one_split(found, is_named=bool(named))
+        # Whether nothing but a default makes all rows `train`.
+        is_named = named or (not self.is_folder and splits.named_in(os.path.basename(self.location)))
+        self.is_all_train = is_one_split and not is_named
         self.splits = self._by_split(found)
 
     @property
@@ -113,10 +119,24 @@ class Tables:
             else:
                 notices.unused(self.location, text)
 
+    def check_images_are_in_one_split(self) -> None:
+        """For rows that are objects: raises if those of one image have different splits in their cells."""
+        if not self._split_cells:
+            return
+        cells, image_of_row = self.images.distinct()
+        count = sum(np.bincount(image_of_row[self.rows(split)], minlength=len(cells)) > 0 for split in self.splits)
+        if np.max(count) > 1:
+            row = int(np.argmax(image_of_row == np.argmax(count)))
+            raise DataError(
+                f"{self.images.where(row)}: the rows of {cells[image_of_row[row]]!r} are in several splits, which "
+                f"would each get some of its objects. Give them all one '{self._split_cells.heading}'."
+            )
+
     def _of_each_split(self, path_column: str | None, encoding: str) -> dict[str, Table]:
         if self.is_folder or "{split}" not in self.location:
             return {}
         files = listing.files_by_split(self.location)
+        files = {split: file for split, file in files.items() if os.path.basename(file) not in _NO_SPLITS}
         if not files:
             raise DataError(f"No file matches '{self.location}'. Check the path.")
         return {split: table_files.read(file, path_column, encoding) for split, file in files.items()}
@@ -149,17 +169,18 @@ class Tables:
                 notices.warn("merged_splits", self.location, text, "Spell them alike or, if they are two, rename one.")
         return dict(sorted(by_split.items()))
 
-    def _check_one_split(self, found: Sequence[Part]) -> None:
+    def _check_one_split(self, found: Sequence[Part], *, is_named: bool) -> None:
         """Raises if the rows of one split have the names of several: as their images' folders, or in some column."""
         file, split = found[0].table.file, found[0].split
         as_one = "If all are one split, bind source.csv.split_column = ''."
         chunks = (chunk for part in found for chunk in paths.paths_in(part, self.images, self.template))
         folders = {path.rpartition("/")[0] for chunk in chunks for path in chunk}
-        remedy = f"Add a column 'split', or give the folder that holds the splits' folders as data. {as_one}"
+        apart = f"Give each split a table of its own. {as_one}" if is_named else ""
+        remedy = apart or f"Add a column 'split', or give the folder that holds the splits' folders as data. {as_one}"
         accounting.check_folders(file, split, folders, remedy)
         for table in self.tables:
             for column, heading in enumerate(table.headings):
-                remedy = f"If those are splits, bind source.csv.split_column = {heading!r}. {as_one}"
+                remedy = apart or f"If those are splits, bind source.csv.split_column = {heading!r}. {as_one}"
                 accounting.check_one_split(file, split, _split_names_in(table, column), remedy)
 
     def _unlisted(self, files: Sequence[Column]) -> set[str]:

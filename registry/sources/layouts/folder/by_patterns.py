@@ -9,10 +9,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.sources import listing, storage
+from ginfeed.registry.sources.formats import box_files, unread
 from ginfeed.registry.sources.layouts.base import UnclearFolderError
 from ginfeed.registry.sources.layouts.folder import split_lists
 from ginfeed.registry.sources.layouts.folder.layout import CLASS_NAMES, Folder
-from ginfeed.registry.sources.rules import accounting, patterns, splits
+from ginfeed.registry.sources.rules import accounting, patterns, splits, words
 from ginfeed.registry.sources.rules.pairing import FileSet
 from ginfeed.registry.sources.rules.patterns import ANY_FOLDERS, Matches, paths_of
 
@@ -21,7 +22,10 @@ _TO_READ_NEAR = "To read them, write .* for any extension, and **/ for any folde
 
 
 class PatternFolder(Folder):
-    """One walk finds the files of all splits, and it is never repeated. `walk` may stand in for it."""
+    """One walk finds the files of all splits, and it is never repeated. `walk` may stand in for it.
+
+    If the patterns `are_bound`, the tables that they leave out are left out on purpose.
+    """
 
     kind = "folder patterns"
 
@@ -34,9 +38,10 @@ class PatternFolder(Folder):
         class_names: Sequence[str] | None = None,
         missing_mask: int | None = None,
         walk: Callable[[listing.Enters], listing.Walk] | None = None,
+        are_bound: bool = True,
     ) -> None:
         super().__init__(root, class_names, missing_mask)
-        self._patterns = patterns.parse(texts)
+        self._patterns, self._are_bound = patterns.parse(texts), are_bound
         if list_file is not None and self._has("split") and "{split}" not in list_file:
             raise ConfigError("The patterns have {split}, so source.folder.list_file needs it: 'lists/{split}.txt'.")
         self._files = FileSet(self._patterns, walk or functools.partial(listing.walk, root, ""))
@@ -67,12 +72,37 @@ class PatternFolder(Folder):
                 "another word in braces, such as {part}."
             )
             accounting.check_folders(self.location, split, map(self._unnamed_folders, self._images[split]), remedy)
+        if not self._are_bound and "label" in fields and self._patterns.keys() == {"image"}:
+            otherwise = f"To leave it out, bind source.folder.patterns = { {'image': self._patterns['image'].text} }"
+            left_over = unread.Unread(self.location, self._unread(), lambda: paths_of(self._images[split]))
+            left_over.check_labels(split, {}, otherwise)
+        for field in self._patterns.keys() & {"mask", "boxes"} & set(fields):
+            self._check_misplaced(split, field)
         if "mask" in self._patterns:
             self._check_masks_are_no_images(split, fields)
         has_mask_classes = "mask" in fields and "mask" in self._patterns and "label" not in fields
         if has_mask_classes and self._has("class") and self._given_classes is None:
             text = f"The masks' ids are taken for the classes {reprlib.repr(self._class_names)}, which name folders."
             notices.warn("guessed_layout", self.location, text, f"If they count others, list those in {CLASS_NAMES}.")
+
+    def _check_misplaced(self, split: str, field: str) -> None:
+        """Raises if an image would be read as having no objects, while a file that may be its own fits no pattern."""
+        pattern, images = self._patterns[field], self._images[split]
+        if not (pattern.text.lower().endswith(".txt") if field == "boxes" else self._missing_mask is not None):
+            return
+        pairs = zip(paths_of(images), self._files.paths(field, images), strict=True)
+        bare = {listing.stem(image): image for image, own in pairs if not own}
+        for path in listing.files_among(self.location, self._unread() if bare else (), with_images=True):
+            image = bare.get(listing.stem(path).replace(pattern.mark, ""))
+            if not image or splits.named_in(path) - splits.named_in(image):
+                continue
+            if field == "boxes":
+                is_own = path.lower().endswith(".txt") and box_files.holds_yolo_boxes(self._prefix + path)
+            else:
+                is_placed = pattern.nearly_fits(path) or bool(words.annotation_words(path))
+                is_own = is_placed and bool(storage.IMAGE_NAME.fullmatch(path))
+            if is_own:
+                raise accounting.unpaired_error(self.location, [image], [path], field)
 
     def _unnamed_folders(self, images: Matches) -> str:
         """The folder of some images, without the names that a placeholder stands for. Those are chosen on purpose."""

@@ -158,6 +158,7 @@ class Folder(Layout):
     def _box_classes(self) -> list[str] | None:
         """The names in the XML files or, for YOLO, in a file of classes, or else the numbers up to the highest."""
         counts, numbered, first_with = collections.Counter[str](), list[str](), dict[str, str]()
+        named_in: str | None = None
         for manifest, seen in map(self._boxes, self.splits):
             labels = manifest.values("boxes_label")
             for label, name in enumerate(seen or ()):
@@ -166,7 +167,13 @@ class Folder(Layout):
             if seen is None:
                 file = box_files.classes_file(manifest)
                 names = box_files.read_class_names(file) if file else list(map(str, range(labels.max(initial=-1) + 1)))
+                if file and named_in and any(map(str.__ne__, names, numbered)):
+                    raise DataError(
+                        f"{file} and {named_in} number the classes differently. Number the labels of all splits alike, "
+                        "and keep one list."
+                    )
                 numbered = max(numbered, names, key=len)
+                named_in = file if numbered is names else named_in
         accounting.check_class_names(counts, first_with.__getitem__, CLASS_NAMES)
         return numbered or sorted(counts) or None
 

@@ -116,14 +116,15 @@ class Tree:
         return as_splits if len(top) > 1 else as_one
 
     def _unwrap(self) -> None:
-        """Takes `val/images/` for `val/`, if that holds only the class folders that other splits have."""
-        known = {name for split in self.prefixes for name in self.class_folders(split)}
+        """Takes `val/images/` or `val/val/` for `val/`, if that holds class folders that other splits have."""
         for split, prefix in self.prefixes.items():
-            if known and self.subfolders[split] == ["images"]:
-                inside = self._contents(f"{prefix}images")
-                if inside.folders and not inside.images and known.issuperset(inside.folders):
-                    self.prefixes[split] = f"{prefix}images/"
-                    self.subfolders[split] = self._inside(f"{prefix}images/")
+            names = self.subfolders[split]
+            known = {name for other in self.prefixes if other != split for name in self.class_folders(other)}
+            if known and len(names) == 1 and names[0] not in known:
+                inside = self._contents(prefix + names[0])
+                if not inside.images and known.intersection(inside.folders):
+                    self.prefixes[split] = f"{prefix}{names[0]}/"
+                    self.subfolders[split] = self._inside(self.prefixes[split])
 
     def _patterns_of_inner_splits(self) -> dict[str, str] | None:
         inside = self._contents("images")

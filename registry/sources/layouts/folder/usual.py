@@ -11,8 +11,8 @@ from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.text import nfc
 from ginfeed.registry.sources import listing
+from ginfeed.registry.sources.formats import unread
 from ginfeed.registry.sources.layouts.base import Doubt, UnclearFolderError
-from ginfeed.registry.sources.layouts.folder import unread
 from ginfeed.registry.sources.layouts.folder.layout import CLASS_NAMES, Folder
 from ginfeed.registry.sources.layouts.folder.tree import Tree
 from ginfeed.registry.sources.rules import classes, splits, words
@@ -195,12 +195,13 @@ class UsualFolder(Folder):
             tree.class_folders(each) or tree.has_masks(each) for each in self.splits if each != split
         ):
             beside = [path for path in beside if split.lower() in path.lower()]  # the rest may be about the others
-        left_over = unread.Unread(self.location, [*files.unmatched, *beside], images)
+        left_over = unread.Unread(self.location, [*files.unmatched, *beside], lambda: paths_of(images))
         texts = tree.patterns_of(split) | ({"image": "{class}/**/*"} if tree.class_folders(split) else {})
         if tree.is_one_split:
             left_over.check_splits(texts, self._to_read_all(split))
         if "label" in fields and self._given_classes is None and not tree.has_masks(split):
-            left_over.check_labels(split, has_labels, self._to_read_all(split))
+            class_of = {each.folder: each.values["class"] for each in images} if has_labels else {}
+            left_over.check_labels(split, class_of, self._to_read_all(split))
 
     def _pattern_of_all(self, split: str) -> str:
         start = "" if self._tree.is_one_split else "{split}/"

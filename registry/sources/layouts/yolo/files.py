@@ -100,6 +100,9 @@ def images_of(data: DataYaml, root: str, split: str) -> dict[str, list[str]]:
         by_folder = _walked(data, split, places[0]) if storage.is_folder(places[0]) else _listed(places[0], root)
         for folder, names in by_folder.items():
             names_in[folder] += names
+        if list(data.splits) == ["train"] and not storage.is_folder(places[0]):
+            remedy = "Give each split a list of its own. To join them, name their folders in brackets."
+            accounting.check_folders(data.file, split, by_folder, remedy)
     if not names_in:
         raise DataError(f"{data.file}: '{split}' has no images in {data.splits[split]}. Name the images' folder.")
     return names_in

@@ -1,6 +1,7 @@
 """Finds the label file of each image of a YOLO data set. All folders here end in a slash."""
 
 import collections
+import functools
 import hashlib
 import json
 import os
@@ -12,7 +13,7 @@ from ginfeed.registry.sources.formats import annotation_cache, box_files
 from ginfeed.registry.sources.formats.annotation_cache import Parsed
 from ginfeed.registry.sources.listing import stem
 from ginfeed.registry.sources.manifest import ANNOTATION, Manifest
-from ginfeed.registry.sources.rules import pairing
+from ginfeed.registry.sources.rules import pairing, splits
 
 
 class _Folder(NamedTuple):
@@ -54,24 +55,37 @@ def have_a_pair(images: Sequence[str], labels: Sequence[str]) -> bool:
 def stray_files(bare_images: Sequence[str], spare: Collection[str], used: Collection[str]) -> set[str]:
     """The label files that may be those of images without any. All paths are absolute.
 
-    They are `spare` and belong to no image, lie beside such an image, or have its name in a folder of labels that no
-    split reads.
+    They are `spare` and belong to no image, lie beside such an image, or have its name in another folder of labels,
+    where they have no image either.
     """
     stems_in = collections.defaultdict[str, set[str]](set)
     for path in bare_images:
         stems_in[f"{os.path.dirname(path)}/"].add(stem(path))
-    stray, read_folders = set[str](), {f"{os.path.dirname(path)}/" for path in used}
+    images_in = functools.cache(lambda folder: set(map(stem, listing.contents_if_any(folder).images)))
+    stray, label_files, label_folders = set[str](), functools.cache(files_in), functools.cache(_label_folders)
     for folder, stems in stems_in.items():
-        own = folder_for(folder)
-        present = set(map(stem, listing.contents(folder).images))  # a list of images may leave some out
-        stray |= {path for path in spare if f"{os.path.dirname(path)}/" == own and stem(path) not in present}
-        others = [folder]
-        if own != folder and not storage.is_folder(own):
-            parent = os.path.dirname(own.rstrip("/"))
-            others += {f"{parent}/{name}/" for name in listing.contents_if_any(parent).folders} - read_folders
-        named_alike = [other + name for other in others for name in files_in(other) if stem(name) in stems]
-        stray.update(filter(box_files.holds_yolo_boxes, named_alike))
+        own = folder_for(folder)  # a list of images may leave some of the folder's out
+        stray |= {path for path in spare if f"{os.path.dirname(path)}/" == own and stem(path) not in images_in(folder)}
+        named_alike = [folder + name for name in label_files(folder) if stem(name) in stems]
+        for other in label_folders(own):
+            images = "/images/".join(other.rsplit("/labels/", 1))
+            named_alike += [
+                other + x for x in label_files(other) if stem(x) in stems and stem(x) not in images_in(images)
+            ]
+        stray.update(filter(box_files.holds_yolo_boxes, set(named_alike).difference(used)))
     return stray.difference(used)
+
+
+def _label_folders(own: str) -> list[str]:
+    """The folders in the `labels` that holds this one or, for `SPLIT/labels`, those of the other splits."""
+    above, is_found, below = own.rpartition("/labels/")
+    if not is_found:
+        return []
+    top = f"{above}/labels/"
+    if below:
+        return [top + folder for folder, _ in listing.walk(top)] if storage.is_folder(top) else []
+    parent = os.path.dirname(above)
+    return [f"{parent}/{name}/labels/" for name in listing.contents_if_any(parent).folders if splits.named_in(name)]
 
 
 def _paired(root: str, folders: Sequence[_Folder]) -> Parsed:

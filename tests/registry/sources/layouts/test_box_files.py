@@ -109,7 +109,7 @@ def test_a_rotated_voc_box_gives_the_box_around_it(tmp_path):
     [
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "cat">]>' + voc(voc_object("&b;")), "entities"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b SYSTEM "b.txt">]>' + voc(voc_object("&b;")), "entities"),
-        pytest.param("a.xml", "<annotation>" * 10_000, "32 levels", id="deep"),
+        pytest.param("a.xml", "<annotation>" * 10_000 + "</annotation>" * 10_000, "32 levels", id="deep"),
         pytest.param("a.xml", " " * (2**24 + 1), "16,777,216 bytes", id="large"),
         ("a.xml", "<annotations/>", "not Pascal VOC's"),
         ("a.xml", voc(f"<objects>{voc_object()}</objects>"), "directly under"),

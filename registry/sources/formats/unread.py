@@ -1,10 +1,10 @@
-"""Looks into the tables and lists that a folder leaves unread, since they may hold its images' labels or splits."""
+"""Looks into the tables and lists that a layout leaves unread, since they may hold its images' labels or splits."""
 
 import collections
 import functools
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ginfeed.registry.core import notices
@@ -14,10 +14,10 @@ from ginfeed.registry.sources.formats import table_files
 from ginfeed.registry.sources.formats.table import USUAL_HEADINGS, normalized
 from ginfeed.registry.sources.rules import splits
 from ginfeed.registry.sources.rules.image_names import ImageNames, stem_of
-from ginfeed.registry.sources.rules.patterns import Matches
 
 _TABLE = re.compile(r"(?!readme|licen[sc]e|requirements|.*submission).*\.(csv|tsv|jsonl|txt|parquet)", re.I)
 _BOX_FILE = re.compile(r".*\.(xml|json)", re.I)
+_QUOTED = re.compile(r'"[^"]*"')
 _MOST_TABLES = 20  # more than this in a folder are one for each image, such as captions
 _BYTES_READ = 2**22
 _ROWS_READ = 2**15
@@ -36,7 +36,7 @@ class _Table(NamedTuple):
 class Unread:
     """What is left over beside some images. `paths` start from `root`, and those of folders end in a slash."""
 
-    def __init__(self, root: str, paths: Sequence[str], images: Sequence[Matches]) -> None:
+    def __init__(self, root: str, paths: Sequence[str], images: Callable[[], Iterable[str]]) -> None:
         self._root, self._images = root, images
         self._files = list(listing.files_among(root, paths))
 
@@ -45,27 +45,30 @@ class Unread:
         for table in self._tables:
             start = f"{self._root}: all images would be in 'train', though {table.path}"
             folder, _, name = table.path.rpartition("/")
-            named = splits.named_in(name)
-            if named and named.isdisjoint(["train", "trainval"]):
+            if _is_held_out(name):
                 before, after = splits.around_split_word(name) or ("", ".txt")
                 lists = f"{folder}/{before}{{split}}{after}".removeprefix("/")
                 remedy = (
                     f"To read the splits, bind:\n  source.folder.patterns = {dict(patterns)}\n"
                     f"  source.folder.list_file = {lists!r}"
                 )
-                if not name.lower().endswith(".txt"):
+                has_labels = "{class}" not in patterns["image"] and len(table.others) == 1
+                if has_labels or not name.lower().endswith(".txt"):
                     remedy = f"To read the splits, give 'csv:{storage.join(self._root, lists)}' as data."
+                if "train" not in map(splits.usual_split_name, listing.files_by_split(storage.join(self._root, lists))):
+                    remedy = f"List the others likewise, in {lists.replace('{split}', 'train')}. {remedy}"
                 raise DataError(f"{start} lists some. {remedy}\n{otherwise}")
             for cells in table.others.values():
                 if len(set(cells)) > 1 and all(map(splits.is_split_name, cells)):
                     raise DataError(f"{start} names their splits. {self._to_read(table)}\n{otherwise}")
 
-    def check_labels(self, split: str, has_labels: bool, otherwise: str) -> None:
-        """Raises if a table has labels for images that have none, or other classes than their folders."""
+    def check_labels(self, split: str, class_of: Mapping[str, str], otherwise: str) -> None:
+        """Raises if a table has labels for images that have none, or other classes than `class_of` their folders."""
+        has_labels = bool(class_of)
         for table in self._tables:
             for heading, cells in table.others.items():
                 is_usual = normalized(heading) in USUAL_HEADINGS["label"]
-                if has_labels and is_usual and self._differ(table.images, cells):
+                if has_labels and is_usual and _differ(class_of, table.images, cells):
                     problem = (
                         f"its labels would be the folders' names, though {table.path} has others under '{heading}'"
                     )
@@ -79,17 +82,13 @@ class Unread:
             text = f"The images of '{split}' have no labels, and these are not read: {listing.summary(box_files)}."
             notices.warn("unread_annotations", self._root, text, "If they hold boxes, load 'detection.gin'.")
 
-    def _differ(self, images: Sequence[Sequence[str]], labels: Sequence[str]) -> bool:
-        """Whether these labels group the images otherwise than their class folders do."""
-        class_of = {each.folder: each.values["class"] for each in self._images}
-        sure = [(paths[0], label) for paths, label in zip(images, labels, strict=True) if len(paths) == 1]
-        pairs = {(class_of["".join(path.rpartition("/")[:2])], label) for path, label in sure}
-        return len(pairs) > min(len({name for name, _ in pairs}), len({label for _, label in pairs}))
-
     def _to_read(self, table: _Table) -> str:
         file = storage.join(self._root, table.path)
-        if table.path.rpartition("/")[2].startswith("metadata."):
+        folder, _, name = table.path.rpartition("/")
+        if name.startswith("metadata."):
             return f"To read it, give 'csv:{self._root}' as data."
+        if splits.is_split_name(folder):
+            file = storage.join(self._root, f"{{split}}/{name}")
         if any(heading.isdecimal() for heading in table.others) and len(table.others) > 1:
             return "To read it, give it a header such as 'path,label', and name it in csv:."
         return f"To read it, give 'csv:{file}' as data."
@@ -104,10 +103,31 @@ class Unread:
         paths = sorted(path for each in by_folder.values() if len(each) <= _MOST_TABLES for path in each)
         rows = {path: _first_rows(storage.join(self._root, path)) for path in paths[:_MOST_TABLES]}
         stems = {stem_of(cell) for each in rows.values() for row in each for cell in row}
-        images = (path for each in self._images for path in each.paths()) if stems else ()
+        images = self._images() if stems else ()
         names = ImageNames(path for path in images if listing.stem(path) in stems)
         found = (_naming_images(path, each, names) for path, each in rows.items())
         return [table for table in found if table]
+
+
+def check_lists(root: str, images: Iterable[str], remedy: str) -> None:
+    """For images that would all be in `train`: raises if a list such as `test.txt` in `root` names some of them."""
+    names = [name + end for name in (*splits.VALIDATION_NAMES, "test") for end in (".txt", "_list.txt")]
+    lists = [name for name in names if storage.exists(storage.join(root, name))]  # the folder may be too large to list
+    tables = Unread(root, lists, lambda: images)._tables
+    if tables:
+        raise DataError(f"{root}: all images would be in 'train', though {tables[0].path} lists some. {remedy}")
+
+
+def _is_held_out(name: str) -> bool:
+    named = splits.named_in(name)
+    return bool(named) and named.isdisjoint(["train", "trainval"])
+
+
+def _differ(class_of: Mapping[str, str], images: Sequence[Sequence[str]], labels: Sequence[str]) -> bool:
+    """Whether these labels group the images otherwise than their class folders do."""
+    sure = [(paths[0], label) for paths, label in zip(images, labels, strict=True) if len(paths) == 1]
+    pairs = {(class_of["".join(path.rpartition("/")[:2])], label) for path, label in sure}
+    return len(pairs) > min(len({name for name, _ in pairs}), len({label for _, label in pairs}))
 
 
 def _first_rows(file: str) -> list[list[str]]:
@@ -126,7 +146,7 @@ def _first_rows(file: str) -> list[list[str]]:
 
 
 def _cells(line: str) -> list[str]:
-    cells = re.split(r"[,;|\t]", line)
+    cells = re.split(r"[,;|\t]", _QUOTED.sub(lambda found: re.sub(r"[,;|\t]", " ", found[0]), line))
     if len(cells) == 1 and not storage.IMAGE_NAME.fullmatch(line.strip()):
         cells = line.split()
     return [cell.strip(" \"'") for cell in cells]
@@ -139,7 +159,8 @@ def _naming_images(path: str, rows: Sequence[Sequence[str]], names: ImageNames) 
     best = max(counts, default=0)
     if not best or 2 * best < len(set(by_column[counts.index(best)])) - 1:
         return None
-    images = list(map(names.named, by_column.pop(counts.index(best))))
+    folder = path.removesuffix(path.rpartition("/")[2])
+    images = [names.named(folder + cell) or names.named(cell) for cell in by_column.pop(counts.index(best))]
     if all(cell.isdecimal() for row in rows for cell in row[:1]) and all(len(each) != 1 for each in images):
         return None  # numbers that happen to be the names of images in many folders
     headings = [str(number) if images[0] else cells[0] for number, cells in enumerate(by_column)]
