@@ -50,7 +50,7 @@ def results():
     yield "mask areas", mask_bits.extents(bits, 36)[1]
     yield "fill masks", mask_bits.fill(np.array([[5, 9000], [700, 20_000]]), np.array([0, 33]), SIZE, 36)
     for number, file in enumerate(seeds()):
-        pixels, is_decoded = native.ops().ginfeed_decode_jpeg(file, [])
+        pixels, is_decoded = native.ops().ginfeed_decode_jpeg(file, [], 1)
         yield f"JPEG {number} {bool(is_decoded)}", pixels
     for preset in ("imagenet.gin", "photos.gin", "simclr.gin", "segmentation.gin"):  # each resizes in another way
         yield preset, ginfeed.load(preset, data="shapes:", batch_size=4).batch_at("train", 0)["image"]

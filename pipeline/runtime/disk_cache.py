@@ -111,7 +111,8 @@ class DiskCache:
         def decode(data: tf.Tensor) -> tuple[tf.Tensor, ...]:
             opened = image_files.open_image(data, dct=self._dct, apply_exif=self._apply_exif)
             pixels = image_files.read(opened, None, dct=self._dct).pixels
-            return self.name_of(data), opened.jpeg != b"", pixels, _row_hashes(pixels)
+            is_by_window = (opened.jpeg != b"") & (opened.orientation == 1)
+            return self.name_of(data), is_by_window, pixels, _row_hashes(pixels)
 
         return tf.function(decode, [tf.TensorSpec([], tf.string)], autograph=False)
 
@@ -137,7 +138,10 @@ def _reader(dct: Dct, has_window: bool) -> Callable[..., Patch]:
         return image_files.read(opened, Crop(*tf.unstack(window[0])) if window else None, dct=dct)
 
     opened = Opened(
-        tf.TensorSpec([], tf.string), tf.TensorSpec([None, None, 3], tf.uint8), tf.TensorSpec([2], tf.int32)
+        jpeg=tf.TensorSpec([], tf.string),
+        pixels=tf.TensorSpec([None, None, 3], tf.uint8),
+        size=tf.TensorSpec([2], tf.int32),
+        orientation=tf.TensorSpec([], tf.int32),
     )
     return _not_inlined(read, [opened, *[tf.TensorSpec([4], tf.int32)] * has_window])
 

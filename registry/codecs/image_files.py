@@ -36,6 +36,7 @@ _SAFE_PNG_HEADER = [255] * 16 + [0, 0, _SAFE_SIDE // 256 - 1, 255] * 2
 _PLAIN_PNG = [8, 2]  # the highest depth and colour type of which RGB loses nothing
 # libjpeg interpolates colour from neighbouring columns, and not at all in a strip under five wide.
 _MARGIN = 4
+_RGB = [None, None, 3]
 
 
 class Opened(NamedTuple):
@@ -44,6 +45,7 @@ class Opened(NamedTuple):
     jpeg: tf.Tensor  # the file, if it can be decoded window by window, else b""
     pixels: tf.Tensor  # uint8 [H, W, 3] if `jpeg` is empty, else an empty tensor
     size: tf.Tensor  # int32 [2]: height and width of the image as `read` gives it
+    orientation: IntLike = 1  # what is still to be applied to `jpeg`. Only our own decoder takes turned windows
 
 
 class Header(NamedTuple):
@@ -64,26 +66,8 @@ def open_image(data: tf.Tensor, *, dct: Dct, apply_exif: bool, allows_dim: bool 
     With `allows_dim`, a dim 16-bit image is taken to be a dark one.
     """
     # Every op here runs for every example, so the usual JPEG gets a fast path.
-    size, is_usual = _usual_jpeg(data, apply_exif)
-    return tf.cond(
-        is_usual,
-        lambda: Opened(data, tf.zeros([0, 0, 3], tf.uint8), size),
-        lambda: not_inlined(_open_raw_or_other, dct, apply_exif, allows_dim)(data),
-    )
-
-
-def _usual_jpeg(data: tf.Tensor, apply_exif: bool) -> tuple[tf.Tensor, tf.Tensor]:
-    """A file's height and width, and whether it is plain to see that it can be decoded by windows."""
-    if native.enabled():
-        size, is_usual = native.ops().ginfeed_open_jpeg(data, apply_exif)
-        size.set_shape([2])
-        is_usual.set_shape([])
-        return size, is_usual
-    is_simple = _starts_and_ends_with(data, JPEG_START, _JPEG_END)
-    if apply_exif:
-        is_simple &= ~_may_have_exif(data)
-    shape = tf.cond(is_simple, lambda: tf.io.extract_jpeg_shape(data), lambda: tf.constant([0, 0, 4]))
-    return shape[:2], tf.reduce_all(shape < (_SAFE_SIDE, _SAFE_SIDE, 4))
+    opened, is_usual = _open_natively(data, apply_exif) if _is_native(dct) else _open_simple_jpeg(data, apply_exif)
+    return tf.cond(is_usual, lambda: opened, lambda: not_inlined(_open_raw_or_other, dct, apply_exif, allows_dim)(data))
 
 
 def read(opened: Opened, window: Window | None, *, dct: Dct) -> Patch:
@@ -94,25 +78,49 @@ def read(opened: Opened, window: Window | None, *, dct: Dct) -> Patch:
         wider = [top, first, height, end - first]
         return Patch(tf.io.decode_and_crop_jpeg(opened.jpeg, wider, 3, dct_method=DCT_METHODS[dct]), top, first)
 
-    def by_tensorflow() -> Patch:
+    def as_stored() -> Patch:
         is_decoded = length_of(opened.jpeg) == 0  # comparing the strings would copy the file
         if window is None:
             return Patch(tf.cond(is_decoded, lambda: opened.pixels, lambda: _decode(opened.jpeg, dct)), 0, 0)
         return tf.cond(is_decoded, lambda: Patch(opened.pixels, 0, 0), lambda: decode_window(*window))
 
-    return _natively(opened.jpeg, window, dct, by_tensorflow)
+    def turned() -> Patch:
+        return Patch(tf.ensure_shape(exif.upright(_decode(opened.jpeg, dct), opened.orientation), _RGB), 0, 0)
+
+    if not _is_native(dct):
+        return as_stored()
+    pixels, is_decoded = _decode_natively(opened.jpeg, window, opened.orientation)
+    patch = Patch(pixels, *(window or (0, 0))[:2])
+    patch = tf.cond(is_decoded, lambda: patch, lambda: tf.cond(tf.greater(opened.orientation, 1), turned, as_stored))
+    return patch if window else Patch(patch.pixels, 0, 0)
 
 
-def _natively(data: tf.Tensor, window: Window | None, dct: Dct, by_tensorflow: Callable[[], Patch]) -> Patch:
-    """Decodes with our own decoder. TensorFlow's gives the same bytes, and takes any file that ours declines."""
-    if dct != "accurate" or not native.enabled():
-        return by_tensorflow()
-    pixels, is_decoded = native.ops().ginfeed_decode_jpeg(data, list(window or ()))
-    pixels.set_shape([None, None, 3])
+def _is_native(dct: Dct) -> bool:
+    """Whether our own decoder goes first. TensorFlow's gives the same bytes, and takes any file that ours declines."""
+    return dct == "accurate" and native.enabled()
+
+
+def _open_natively(data: tf.Tensor, apply_exif: bool) -> tuple[Opened, tf.Tensor]:
+    size, orientation, is_usual = native.ops().ginfeed_open_jpeg(data, apply_exif)
+    for tensor, shape in ((size, [2]), (orientation, []), (is_usual, [])):
+        tensor.set_shape(shape)
+    return Opened(data, tf.zeros([0, 0, 3], tf.uint8), size, orientation), is_usual
+
+
+def _decode_natively(data: tf.Tensor, window: Window | None, orientation: IntLike) -> tuple[tf.Tensor, tf.Tensor]:
+    pixels, is_decoded = native.ops().ginfeed_decode_jpeg(data, list(window or ()), orientation)
+    pixels.set_shape(_RGB)
     is_decoded.set_shape([])
-    if window is None:
-        return Patch(tf.cond(is_decoded, lambda: pixels, lambda: by_tensorflow().pixels), 0, 0)
-    return tf.cond(is_decoded, lambda: Patch(pixels, *window[:2]), by_tensorflow)
+    return pixels, is_decoded
+
+
+def _open_simple_jpeg(data: tf.Tensor, apply_exif: bool) -> tuple[Opened, tf.Tensor]:
+    """The file as one that can be decoded by windows, and whether it is plain to see that it is."""
+    is_simple = _starts_and_ends_with(data, JPEG_START, _JPEG_END)
+    if apply_exif:
+        is_simple &= ~_may_have_exif(data)
+    shape = tf.cond(is_simple, lambda: tf.io.extract_jpeg_shape(data), lambda: tf.constant([0, 0, 4]))
+    return Opened(data, tf.zeros([0, 0, 3], tf.uint8), shape[:2]), tf.reduce_all(shape < (_SAFE_SIDE, _SAFE_SIDE, 4))
 
 
 def is_plain(data: bytes) -> bool:
@@ -219,8 +227,7 @@ def _open_any(data: tf.Tensor, dct: Dct, apply_exif: bool, allows_dim: bool) -> 
         method = tf.maximum(method, tf.where(needs_orienting, _WHOLE, _BY_WINDOW))
 
     def whole() -> Opened:
-        pixels = _natively(data, None, dct, lambda: Patch(_decode(data, dct), 0, 0)).pixels
-        pixels = _refusing_lost_png(data, pixels, allows_dim)
+        pixels = _refusing_lost_png(data, _decode(data, dct), allows_dim)
         if not apply_exif:
             return from_pixels(pixels)
         return from_pixels(tf.cond(needs_orienting, lambda: exif.upright(pixels, orientation), lambda: pixels))
@@ -298,7 +305,7 @@ def _decode(data: tf.Tensor, dct: Dct) -> tf.Tensor:
 
 def from_pixels(pixels: tf.Tensor) -> Opened:
     """Wraps uint8 RGB that is decoded already."""
-    pixels = tf.ensure_shape(pixels, [None, None, 3])
+    pixels = tf.ensure_shape(pixels, _RGB)
     return Opened(tf.constant(b""), pixels, tf.shape(pixels)[:2])
 
 

@@ -66,7 +66,8 @@ def image(
     own bands and values.
 
     Args:
-        dct: The inverse DCT for JPEGs. 'accurate' gives the same pixels as Pillow, and 'fast' is TensorFlow's default.
+        dct: The inverse DCT for JPEGs. 'accurate' gives the same pixels as Pillow. 'fast' is TensorFlow's default, and
+            is slower than the native kernels' accurate one.
         exif: 'apply' turns the image upright by its EXIF orientation, like Pillow's `ImageOps.exif_transpose`. 'ignore'
             leaves it as it is stored, as `Image.open` does.
         channels: 3 gives RGB and 1 grey, from either, and both drop alpha. 'keep' gives all bands, alpha too. Their

@@ -35,7 +35,10 @@ class Bits {
     count_ -= count;
   }
 
-  bool IsPast(const uint8_t* end) const { return (next_ - end) * 8 > static_cast<int64_t>(count_); }
+  // Whether it has read beyond `end`, or would with `more` bits.
+  bool IsPast(const uint8_t* end, int more = 0) const {
+    return (next_ - end) * 8 + more > static_cast<int64_t>(count_);
+  }
 
  private:
   const uint8_t* next_;

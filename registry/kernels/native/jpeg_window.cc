@@ -43,9 +43,9 @@ class Decoder {
     columns_ = DivideUp(std::min(window.left + window.width + beside, header.width), wide) - first_column_;
     end_row_ = DivideUp(std::min(window.top + window.height + above, header.height), high);
     mcus_across_ = DivideUp(header.width, wide);
-    const int mcus = mcus_across_ * DivideUp(header.height, high);
-    interval_ = header.restart_interval ? header.restart_interval : mcus;
-    is_usual_ = scan_.is_whole() && scan_.count() == static_cast<size_t>(DivideUp(mcus, interval_));
+    mcus_ = mcus_across_ * DivideUp(header.height, high);
+    interval_ = header.restart_interval ? header.restart_interval : mcus_;
+    is_usual_ = scan_.is_whole() && scan_.count() == static_cast<size_t>(DivideUp(mcus_, interval_));
     for (int c = 0; c < header.count && is_usual_; ++c) is_usual_ = Prepare(c);
   }
 
@@ -88,7 +88,7 @@ class Decoder {
     if (mcu >= segment_end_) {
       segment_ = mcu / interval_;
       mcu_ = segment_ * interval_;
-      segment_end_ = mcu_ + interval_;
+      segment_end_ = std::min(mcu_ + interval_, mcus_);
       in_ = Bits(scan_.begin(segment_));
       for (Plane& plane : planes_) plane.level = 0;
     }
@@ -127,7 +127,9 @@ class Decoder {
         is_usual &= Pixels::InverseDct(coefficients_[block], plane.steps, corner, plane.stride);
         std::fill_n(coefficients_[block].values, 64, 0);
       }
-      is_usual_ = is_usual && !in.IsPast(scan_.end(segment_));
+      // Bytes that are left over are the usual sign of damage, of which libjpeg warns.
+      const bool has_spare_bytes = mcu_ + 1 == segment_end_ && !in.IsPast(scan_.end(segment_), 8);
+      is_usual_ = is_usual && !in.IsPast(scan_.end(segment_)) && !has_spare_bytes;
     }
   }
 
@@ -156,7 +158,7 @@ class Decoder {
   const Window window_;
   const Scan scan_;
   int first_row_, end_row_, first_column_, columns_;  // the MCUs that the window needs
-  int mcus_across_, interval_;
+  int mcus_across_, mcus_, interval_;
   bool is_usual_;
 
   Plane planes_[3];

@@ -11,7 +11,7 @@ import tensorflow as tf
 from hypothesis import strategies as st
 from jpeg_support import SAMPLINGS, jpeg, picture, seeds
 from kernel_support import native_ops, on_path
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ginfeed.registry.codecs import image_files
 
@@ -20,9 +20,9 @@ def by_tensorflow(file):
     return tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE").numpy()
 
 
-def decoded(file, window=()):
+def decoded(file, window=(), orientation=1):
     """None if the decoder declines."""
-    pixels, is_decoded = native_ops().ginfeed_decode_jpeg(file, list(window))
+    pixels, is_decoded = native_ops().ginfeed_decode_jpeg(file, list(window), orientation)
     return pixels.numpy() if is_decoded else None
 
 
@@ -84,16 +84,18 @@ UNUSUAL = {
     "CMYK": lambda: saved(Image.fromarray(picture((40, 40))).convert("CMYK")),
     "narrow": lambda: jpeg((40, 4)),
     "a stretch lost": lambda: jpeg((40, 40))[:800] + b"\xff\xd9",
+    "bytes left over": lambda: jpeg((40, 40))[:-2] + bytes(20) + b"\xff\xd9",
     "restarts out of order": lambda: jpeg((40, 40), restart_marker_blocks=1).replace(b"\xff\xd2", b"\xff\xd3"),
 }
 
 
+def read(file):
+    opened = image_files.open_image(tf.constant(file), dct="accurate", apply_exif=True)
+    return image_files.read(opened, (30, 1, 9, 3), dct="accurate").crop(30, 1, 9, 3).numpy()
+
+
 @pytest.mark.parametrize("kind", UNUSUAL)
 def test_tensorflow_decodes_what_is_unusual(kind):
-    def read(file):
-        opened = image_files.open_image(tf.constant(file), dct="accurate", apply_exif=True)
-        return image_files.read(opened, (30, 1, 9, 3), dct="accurate").crop(30, 1, 9, 3).numpy()
-
     file = UNUSUAL[kind]()
     assert decoded(file) is None
     np.testing.assert_array_equal(on_path("native", read, file), by_tensorflow(file)[30:39, 1:4])
@@ -131,10 +133,21 @@ def test_a_window_has_four_numbers():
 
 
 @pytest.mark.parametrize("orientation", [None, *range(1, 9)])
-def test_only_an_upright_file_is_opened_for_windows(orientation):
-    file = jpeg((20, 30), orientation=orientation)
-    assert native_ops().ginfeed_open_jpeg(file, False).size.numpy().tolist() == [20, 30]
-    assert bool(native_ops().ginfeed_open_jpeg(file, True).is_usual) == (orientation in (None, 1))
+def test_a_window_of_a_turned_photo_is_pillow_s(orientation):
+    file, random = jpeg((75, 150), orientation=orientation) + b"a phone's trailer", np.random.default_rng(0)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
+    assert native_ops().ginfeed_open_jpeg(file, False).size.numpy().tolist() == [75, 150]
+    size, stated, is_usual = native_ops().ginfeed_open_jpeg(file, True)
+    assert is_usual and tuple(size.numpy()) == upright.shape[:2] and stated == (orientation or 1)
+    np.testing.assert_array_equal(decoded(file, (), stated), upright)
+    for top, left, height, width in (some_window(upright.shape[:2], random) for _ in range(5)):
+        found = decoded(file, (top, left, height, width), stated)
+        np.testing.assert_array_equal(found, upright[top : top + height, left : left + width])
+
+
+def test_a_turned_photo_that_is_declined_is_turned_too():
+    file = jpeg((40, 50), orientation=6, restart_marker_blocks=1).replace(b"\xff\xd2", b"\xff\xd3")
+    np.testing.assert_array_equal(on_path("native", read, file), np.rot90(by_tensorflow(file), -1)[30:39, 1:4])
 
 
 def test_an_orientation_in_xmp_or_a_huge_size_is_left_to_the_slow_path():
