@@ -14,18 +14,26 @@ from ginfeed.registry.sources import columns
 class PackedStrings:
     """`text` is a string scalar, and `bounds` has where each string starts in it, and where the last one ends."""
 
-    def __init__(self, text: tf.Tensor, bounds: tf.Tensor) -> None:
-        self._text, self._bounds = text, bounds
+    def __init__(self, text: tf.Tensor | bytes, bounds: tf.Tensor) -> None:
+        self._stored, self._bounds = text, bounds
 
     @classmethod
     def of(cls, column: columns.Column) -> Self:
         text, bounds = columns.packed(column)
-        return cls(tf.constant(np.array(bytes(text), object)), tf.constant(bounds))  # bare bytes are copied four times
+        return cls(bytes(text), tf.constant(bounds))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         lengths = np.concatenate([np.diff(part._bounds) for part in parts])
         return cls(tf.strings.join([part._text for part in parts]), tf.constant(np.append(0, np.cumsum(lengths))))
+
+    @property
+    def _text(self) -> tf.Tensor:
+        """It is made late, when the column is gone, so that there are never three copies."""
+        if isinstance(self._stored, bytes):
+            with tf.init_scope(), tf.device("CPU"):
+                self._stored = tf.constant(np.array(self._stored, object))  # bare bytes are copied four times
+        return self._stored
 
     def __getitem__(self, index: int) -> str:
         start, end = memoryview(self._bounds)[index : index + 2]  # `numpy` would copy them all

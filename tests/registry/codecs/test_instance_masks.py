@@ -8,8 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from kernel_support import on_path, seeds
 
-from ginfeed.registry.codecs import instance_masks
-from ginfeed.registry.codecs.instance_masks import encode_polygons, encode_rle
+from ginfeed.registry.codecs import instance_masks, mask_strings
+from ginfeed.registry.codecs.mask_strings import encode_polygons, encode_rle
 from ginfeed.registry.kernels import polygons
 
 COUNT = 35
@@ -101,11 +101,11 @@ def test_the_stored_forms_stay_as_they_are():
         (b"\x04" + SQUARE[1:], "later version"),
         (b"\x89PNG", "no encoded mask"),
         (SQUARE[:-3], "Could not parse"),
-        (instance_masks._encode(1, n=[3], xy=[2, 2]), "damaged"),
-        (instance_masks._encode(1, xy=[2, 2]), "damaged"),
-        (instance_masks._encode(1, n=[2**40, 1 - 2**40], xy=[2, 2]), "damaged"),
-        (instance_masks._encode(3, hw=[4, 5], r=[1, 20]), "damaged"),
-        (instance_masks._encode(3, hw=[4, 5], r=[21, -1]), "damaged"),
+        (mask_strings._encode(1, n=[3], xy=[2, 2]), "damaged"),
+        (mask_strings._encode(1, xy=[2, 2]), "damaged"),
+        (mask_strings._encode(1, n=[2**40, 1 - 2**40], xy=[2, 2]), "damaged"),
+        (mask_strings._encode(3, hw=[4, 5], r=[1, 20]), "damaged"),
+        (mask_strings._encode(3, hw=[4, 5], r=[21, -1]), "damaged"),
     ],
 )
 def test_a_string_that_does_not_fit_fails_and_says_why(encoded, message):

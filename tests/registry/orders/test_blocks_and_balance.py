@@ -54,7 +54,7 @@ def shards(tmp_path_factory):
     records = [record(image=encoded(x), label=y) for x, y in zip(noise(len(SKEWED)), SKEWED, strict=True)]
     for number, part in enumerate([records[:30], [], records[30:31], records[31:]]):
         write_shard(folder / f"train-{number}.tfrecord", part)
-    return folder
+    return folder / "train-[0-9]*.tfrecord"  # the brackets say that an empty shard is meant
 
 
 @pytest.mark.slow
@@ -84,7 +84,7 @@ def test_neighbours_in_a_remote_shard_take_one_request_of_just_their_bytes(shard
 
     monkeypatch.setattr(remote_reads, "request", noted)
     indices, split = [29, 4, 3, 31, 30, 4, 28, 60, 5], tfrecord(f"file://{shards}").open("train", ["image"])
-    stored = [each.numpy() for each in tf.data.TFRecordDataset(sorted(map(str, shards.iterdir())))]
+    stored = [each.numpy() for each in tf.data.TFRecordDataset(sorted(map(str, shards.parent.iterdir())))]
     assert list(split.read(tf.constant(indices, tf.int64))["record"]) == [stored[index] for index in indices]
     runs = [[3, 4, 5], [28, 29], [30], [31], [60]]
     assert sorted(sizes) == sorted(sum(len(stored[index]) + 16 for index in run) for run in runs)

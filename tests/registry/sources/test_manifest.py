@@ -48,7 +48,7 @@ def test_layouts_import_neither_tensorflow_nor_pandas(tmp_path):
     tree(tmp_path, "classes/{cat,dog}/a.jpg", "yolo/{images/a.jpg,labels/a.txt}", "voc/a.{jpg,xml}", "labelme/a.jpg")
     (tmp_path / "yolo/data.yaml").write_text("train: images\nnc: 1")
     (tmp_path / "t.csv").write_text("path,label\nvoc/a.jpg,cat")
-    (tmp_path / "labelme/a.json").write_text('{"shapes": []}')
+    (tmp_path / "labelme/a.json").write_text('{"shapes": [{"label": "a", "points": [[0, 0], [0, 2], [2, 2]]}]}')
     write_coco(tmp_path / "coco")
     script = """if True:
         import sys

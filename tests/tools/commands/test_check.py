@@ -43,7 +43,7 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
         "val/cat/opaque.png": encoded(photo(96, 64, 6).convert("RGBA")),
         "val/cat/pages.tif": encoded(photo(96, 64, 7), "TIFF", save_all=True, append_images=[photo(96, 64, 8)]),
         "val/cat/twin.jpg": jpeg(0),
-        "val/dgo/other.jpg": jpeg(5),
+        "val/fox/other.jpg": jpeg(5),
     }
     status, report, found = check(capsys, "imagenet.gin", f"--data={write(tmp_path, files)}")
     expected = {
@@ -51,9 +51,9 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
         ("unreadable_example", "empty.jpg"): "the file is empty.",
         ("unreadable_example", "broken low.jpg"): "jpeg::Uncompress failed",
         ("corrupt_jpeg", "mended.jpg"): "premature end",
-        ("class_not_in_train", "val"): "it has '1 dgo'",
-        ("class_missing", "train"): "it has no example of '1 dgo'",
-        ("class_missing", "val"): "it has no example of '2 dog'",
+        ("class_not_in_train", "val"): "it has '2 fox'",
+        ("class_missing", "train"): "it has no example of '2 fox'",
+        ("class_missing", "val"): "it has no example of '1 dog'",
         ("exif_ignored", "turned.jpg"): "it has the orientation 6",
         ("unreadable_example", "pages.tif"): "the TIFF has several pages",
         ("unreadable_example", "12 bits.png"): "it has 16 bits a sample and uses at most 14",
@@ -62,7 +62,7 @@ def test_each_fault_in_a_folder_is_reported_with_its_file(tmp_path, capsys):
     }
     assert {key: each["problem"][: len(expected.get(key, ""))] for key, each in found.items()} == expected
     assert (status, report["errors"], report["warnings"]) == (1, 7, 5)
-    assert report["splits"]["train"]["class_counts"] == {"0": 3, "2": 3}
+    assert report["splits"]["train"]["class_counts"] == {"0": 3, "1": 3}
     assert report["splits"]["train"]["sizes"] == {"height": [10, 96, 96], "width": [64, 64, 200]}
 
 
