@@ -13,6 +13,9 @@ from ginfeed.registry.core.fields import CROWDS, HAS_LABEL, INSTANCE_MASKS, PER_
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import Apply, LazyImage
 from ginfeed.registry.kernels import native
+from ginfeed.registry.kernels.edits import Draft
+from ginfeed.registry.kernels.resample import ImageSize
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context, RowMetadata, TraceState
 from ginfeed.registry.steps.control import Conditions
 from ginfeed.registry.steps.draw_table import DrawTable, TableValues
@@ -56,6 +59,7 @@ class StepRunner:
         self._next_table = next_table
         self._apply, self._state, self._metadata, self._inputs = apply, state, metadata, inputs
         self._has_views = False
+        self._sizes: dict[int, tuple[object, ImageSize]] = {}  # by the id of pixels that were lazy, with those
         self.views = [example]
         self.conditions: list[tf.Tensor] = []  # from `ctx.require`
 
@@ -151,9 +155,10 @@ class StepRunner:
 
     def take(self, steps: Sequence[Step]) -> None:
         for step in steps:
-            if not step.entry.lazy:
+            edits = self._prepared_for_edits(step)
+            if not (edits or step.entry.lazy):
                 self.materialize()
-            elif step.entry.family not in ("decode", ""):
+            elif not edits and step.entry.family not in ("decode", ""):
                 self._make_lazy()
             if step.entry.joins_views:
                 self.views, self._has_views = [self._run(step, self.views, 0)], False
@@ -161,32 +166,56 @@ class StepRunner:
                 before, results = (self._state.pixel_range, self._state.declared_classes), []
                 for view, example in enumerate(self.views):
                     self._state.pixel_range, self._state.declared_classes = before
-                    results.append(self._run(step, example, view))
+                    results.append(self._run(step, example, view, edits))
                 self.views = self._spread(step, results)
             if self._state.watcher:
                 self._state.watcher.passed(step, self.views)
 
-    def materialize(self) -> None:
+    def materialize(self, keeps: Callable[[LazyImage], bool] = lambda image: False) -> None:
+        done: list[tuple[LazyImage, tf.Tensor]] = []  # views may share an image
         for example in self.views:
             for name, image in example.items():
-                if isinstance(image, LazyImage):
-                    example[name] = image.materialize(self._apply)
+                if not isinstance(image, LazyImage) or keeps(image):
+                    continue
+                pixels = next((pixels for other, pixels in done if _is_same(image, other)), None)
+                example[name] = image.materialize(self._apply) if pixels is None else pixels
+                done.append((image, example[name]))
+                self._sizes[id(example[name])] = example[name], image.size
 
     def _make_lazy(self) -> None:
         for example in self.views:
             for name in self._state.names(example, *PER_PIXEL):
                 if not isinstance(example[name], LazyImage) and example[name].shape.rank == 3:
-                    fill = self._state.nearest_fill(name)
-                    example[name] = self._apply("measure", LazyImage.of, example[name], fill)
+                    example[name] = self._lazy(example[name], self._state.nearest_fill(name))
 
-    def _run(self, step: Step, example: Any, view: int) -> Any:
-        table, values = self._next_table() if self._next_table and self._may_be_native(step) else (None, None)
+    def _lazy(self, pixels: tf.Tensor, fill: float | None) -> LazyImage:
+        """A size that is known already lets later steps draw without waiting for the pixels."""
+        if pixels.shape[:2].is_fully_defined() or id(pixels) not in self._sizes:
+            is_static = pixels.shape[:2].is_fully_defined()
+            return LazyImage.of(pixels, fill) if is_static else self._apply("measure", LazyImage.of, pixels, fill)
+        return LazyImage.of(pixels, fill, self._sizes[id(pixels)][1])
+
+    def _prepared_for_edits(self, step: Step) -> bool:
+        """Whether the step gets drafts. If so, this makes each field with pixels a lazy image that has one."""
+        state = self._state
+        if not (self._next_table and native.enabled() and editing.only_edits(step)) or state.is_deep:
+            return False
+        self.materialize(keeps=lambda image: image.is_editable)
+        fields = [(name, view[name]) for view in self.views for name in state.names(view, *PER_PIXEL)]
+        if not state.names(self.example, "image") or not all(_has_draft(name, value, state) for name, value in fields):
+            return False
+        self._make_lazy()
+        return True
+
+    def _run(self, step: Step, example: Any, view: int, edits: bool = False) -> Any:
+        table, values = self._next_table() if self._next_table and (edits or self._may_be_native(step)) else (None, None)
 
         def call(example: Any, metadata: RowMetadata, inputs: Example, values: Any) -> tuple[Any, list[tf.Tensor]]:
             self._state.conditions, self._state.ahead = Conditions(), (table, values) if table else None
             has_label = example.get(HAS_LABEL) if step.entry.family == "label" else None
             self._state.excused = False if has_label is None else ~has_label
-            result = step(example, Context(self._state, metadata, view, inputs))
+            ctx = Context(self._state, metadata, view, inputs)
+            result = _call_with_drafts(step, example, ctx) if edits else step(example, ctx)
             self._state.excused, self._state.ahead = False, None
             with step.blamed():
                 if isinstance(result, list) and result:
@@ -244,6 +273,33 @@ class StepRunner:
                 stacked[name] = self._apply("stack views", stack, values)
         self._state.num_views = len(self.views)
         self.views, self._has_views = [stacked], False
+
+
+def _is_same(image: LazyImage, other: LazyImage) -> bool:
+    first, second = tf.nest.flatten(image), tf.nest.flatten(other)
+    return len(first) == len(second) and all(x is y for x, y in zip(first, second, strict=True))
+
+
+def _has_draft(name: str, value: tf.Tensor | LazyImage, state: TraceState) -> bool:
+    """Whether the native edits take a field: an image in RGB, or anything else that only has to be moved."""
+    spec = value.origin_spec if isinstance(value, LazyImage) else value
+    if spec.shape.rank != 3 or not spec.shape[2] or state.kind(name) == "flow":
+        return False
+    if state.kind(name) == "image":
+        return spec.shape[2] == 3 and spec.dtype in (tf.uint8, tf.float32)
+    fill = state.nearest_fill(name)
+    is_exact = spec.dtype == tf.float32 or fill is None or abs(fill) <= 2**24  # a table holds float32
+    return spec.dtype in (tf.uint8, tf.int32, tf.float32) and is_exact
+
+
+def _call_with_drafts(step: Step, example: Example, ctx: Context) -> Example | list[Example]:
+    images = {name: value for name, value in example.items() if isinstance(value, LazyImage)}
+    result = step(example | {name: image.draft() for name, image in images.items()}, ctx)
+
+    def with_images(view: Example) -> Example:
+        return {name: images[name].edited(x) if isinstance(x, Draft) else x for name, x in view.items()}
+
+    return [with_images(view) for view in result] if isinstance(result, list) else with_images(result)
 
 
 def _check_branches(branches: Mapping[str, Sequence[Step]], has_views: bool) -> None:

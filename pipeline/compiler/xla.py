@@ -65,9 +65,14 @@ def _numbers_first(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     late: list[Node] = []
     for node in nodes:
         is_free = not any(set(earlier.outputs) & set(node.inputs) for earlier in late)
-        is_tiny = all((symbol.shape.num_elements() or 0) <= _TINY for symbol in (*node.inputs, *node.outputs))
+        is_tiny = all(map(_is_tiny, (*node.inputs, *node.outputs)))
         (early if is_free and is_tiny and not node.jit_blocker else late).append(node)
     return early, late
+
+
+def _is_tiny(symbol: SymbolicTensor) -> bool:
+    """Whether it is a few numbers or a table of edits, and no image."""
+    return symbol.shape.rank == 1 or (symbol.shape.num_elements() or 0) <= _TINY
 
 
 def compiled_in_runs(nodes: Sequence[Node], wanted: Sequence[SymbolicTensor]) -> list[Node]:

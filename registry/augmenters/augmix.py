@@ -11,14 +11,18 @@ from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import SPATIAL
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Positive
 from ginfeed.registry.core.tensor_types import Example
-from ginfeed.registry.kernels import color_uint8
+from ginfeed.registry.kernels import color_uint8, edits
+from ginfeed.registry.kernels.edits import Edit
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.step import Step
 
 _SmallCount = Annotated[int, Between(1, 100)]
+_MOST_DEPTH = 3  # that is drawn
 
 
 @augmenter("augmix")
+@editing.step
 def augmix(
     example: Example,
     ctx: Context,
@@ -61,7 +65,7 @@ def augmix(
         def add_branch(sums: Example, branch_ctx: Context, branch: tf.Tensor) -> Example:
             weight = mix_weight * tf.gather(weights, branch)
             result = branch_ctx.repeat(
-                branch_ctx.integer("depth", 1, 4) if isinstance(depth, int) and depth < 0 else depth, apply_op, clean
+                branch_ctx.integer("depth", 1, _MOST_DEPTH + 1) if isinstance(depth, int) and depth < 0 else depth, apply_op, clean
             )
             return {name: sums[name] + weight * tf.cast(result[name], tf.float32) for name in names}
 
@@ -74,6 +78,30 @@ def augmix(
             name: tf.tensor_scatter_nd_update(blends[name], [[number]], x[None]) for name, x in blend(view_ctx).items()
         }
 
+    def blend_by_edits(view_ctx: Context) -> Example:
+        """`blend`, for drafts. The native kernel keeps the sum, and goes back to the clean image after each branch."""
+        mix_weight, weights = view_ctx.beta("share", alpha), view_ctx.dirichlet("weights", alpha, width)
+
+        def add_branch(start: Example, branch_ctx: Context, branch: tf.Tensor) -> Example:
+            drawn_depth = branch_ctx.integer("depth", 1, _MOST_DEPTH + 1)
+
+            def apply_if_due(current: Example, op_ctx: Context, number: tf.Tensor) -> Example:
+                branches = [lambda: current, lambda: apply_op(current, op_ctx, number)]
+                return op_ctx.switch(tf.cast(number < drawn_depth, tf.int32), branches, current)
+
+            if depth < 0:
+                result = branch_ctx.repeat(_MOST_DEPTH, apply_if_due, start)
+            else:
+                result = branch_ctx.repeat(depth, apply_op, start)
+            weight = mix_weight * tf.gather(weights, branch)
+            return ctx.map_images(result, lambda image: edits.apply(image, Edit.ADD_TO_BLEND, weight))
+
+        started = ctx.map_images(clean, lambda image: edits.apply(image, Edit.START_BLEND, 1 - mix_weight))
+        summed = view_ctx.repeat(width, add_branch, started)
+        return clean | {name: edits.apply(summed[name], Edit.END_BLEND, dtype=tf.float32) for name in names}
+
+    if editing.has_drafts(example):
+        return [clean, *(blend_by_edits(ctx.iteration(number)) for number in range(count))]
     if count == 1:
         return [clean, {**clean, **blend(ctx.iteration(tf.constant(0)))}]
     blends = ctx.repeat(

@@ -13,6 +13,7 @@ from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.parameters import Fill, NonNegative, Probability
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_uint8
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 
 PolicyName = Literal[
@@ -26,6 +27,7 @@ _NO_OP: tuple[Op, float, float] = ("identity", 0, 0)
 
 
 @augmenter("autoaugment")
+@editing.step
 def autoaugment(
     example: Example,
     ctx: Context,

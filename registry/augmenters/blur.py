@@ -9,8 +9,9 @@ from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Positive, drawn
 from ginfeed.registry.core.tensor_types import Example
-from ginfeed.registry.kernels import blur
+from ginfeed.registry.kernels import blur, edits
 from ginfeed.registry.kernels.borders import Border
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 
 _MAX_RADIUS = 128
@@ -18,6 +19,7 @@ _BORDERS: dict[str, Border] = {"simclr": "constant", "torchvision": "reflect", "
 
 
 @augmenter("gaussian_blur", needs=None)
+@editing.step
 def gaussian_blur(
     example: Example,
     ctx: Context,
@@ -44,6 +46,6 @@ def gaussian_blur(
 
     def blurred(image: tf.Tensor) -> tf.Tensor:
         is_kept = rule != "simclr" and image.dtype == tf.uint8
-        return blur.blur(image if is_kept else tf.cast(image, tf.float32), weights, _BORDERS[rule])
+        return blur.blur(image if is_kept else edits.to_float(image), weights, _BORDERS[rule])
 
     return ctx.map_images(example, blurred)

@@ -13,6 +13,7 @@ from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.parameters import Amount, Factor, NonNegative, at_least, drawn
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_float, color_pillow, color_uint8
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 
 _INCEPTION_ORDERS = (
@@ -32,6 +33,7 @@ def _draw_factor(ctx: Context, max_delta: float) -> tf.Tensor:
 
 
 @augmenter("color_jitter")
+@editing.step
 def color_jitter(
     example: Example,
     ctx: Context,
@@ -71,6 +73,7 @@ def color_jitter(
 
 
 @augmenter("jitter_brightness", needs="0..1")
+@editing.step
 def jitter_brightness(
     example: Example, ctx: Context, *, strength: NonNegative = 1.0, additive: bool = False
 ) -> Example:
@@ -88,6 +91,7 @@ def jitter_brightness(
 
 
 @augmenter("jitter_contrast", needs="0..1")
+@editing.step
 def jitter_contrast(example: Example, ctx: Context, *, strength: NonNegative = 1.0) -> Example:
     """Random contrast as in SimCLR, like torchvision's `ColorJitter(contrast=0.8 * strength)`.
 
@@ -100,6 +104,7 @@ def jitter_contrast(example: Example, ctx: Context, *, strength: NonNegative = 1
 
 
 @augmenter("jitter_saturation", needs="0..1")
+@editing.step
 def jitter_saturation(example: Example, ctx: Context, *, strength: NonNegative = 1.0) -> Example:
     """Random saturation as in SimCLR, like torchvision's `ColorJitter(saturation=0.8 * strength)`.
 
@@ -114,6 +119,7 @@ def jitter_saturation(example: Example, ctx: Context, *, strength: NonNegative =
 
 
 @augmenter("jitter_hue", needs="0..1")
+@editing.step
 def jitter_hue(example: Example, ctx: Context, *, strength: NonNegative = 1.0) -> Example:
     """Random hue shift as in SimCLR, like torchvision's `ColorJitter(hue=0.2 * strength)`.
 
@@ -127,6 +133,7 @@ def jitter_hue(example: Example, ctx: Context, *, strength: NonNegative = 1.0) -
 
 
 @augmenter("inception_color", needs="0..1")
+@editing.step
 def inception_color(
     example: Example,
     ctx: Context,

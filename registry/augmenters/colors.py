@@ -14,6 +14,7 @@ from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.parameters import Between, ColorRule, Factor, drawn
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import bands, color_float, color_pillow, color_uint8
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 
 Threshold = Annotated[int, Between(0, 256)]
@@ -33,6 +34,7 @@ def apply_uint8(
 
 
 @augmenter("autocontrast")
+@editing.step
 def autocontrast(example: Example, ctx: Context) -> Example:
     """Autocontrast, like Pillow's `ImageOps.autocontrast` and torchvision's `RandomAutocontrast(p=1)`.
 
@@ -42,6 +44,7 @@ def autocontrast(example: Example, ctx: Context) -> Example:
 
 
 @augmenter("equalize")
+@editing.step
 def equalize(example: Example, ctx: Context) -> Example:
     """Histogram equalisation, like Pillow's `ImageOps.equalize` and torchvision's `RandomEqualize(p=1)`.
 
@@ -52,6 +55,7 @@ def equalize(example: Example, ctx: Context) -> Example:
 
 
 @augmenter("invert")
+@editing.step
 def invert(example: Example, ctx: Context) -> Example:
     """Inverts the colours, like Pillow's `ImageOps.invert` and torchvision's `RandomInvert(p=1)`.
 
@@ -61,6 +65,7 @@ def invert(example: Example, ctx: Context) -> Example:
 
 
 @augmenter("grayscale", needs=("0..255", "0..1"))
+@editing.step
 def grayscale(example: Example, ctx: Context, *, rule: ColorRule = "model_garden") -> Example:
     """Converts to greyscale in three equal channels, like torchvision's `Grayscale(3)`.
 
@@ -76,6 +81,7 @@ def grayscale(example: Example, ctx: Context, *, rule: ColorRule = "model_garden
 
 
 @augmenter("posterize")
+@editing.step
 def posterize(example: Example, ctx: Context, *, bits: Annotated[int, Between(1, 8)] = 4) -> Example:
     """Posterises, like Pillow's `ImageOps.posterize` and torchvision's `RandomPosterize(bits, p=1)`.
 
@@ -88,6 +94,7 @@ def posterize(example: Example, ctx: Context, *, bits: Annotated[int, Between(1,
 
 
 @augmenter("solarize")
+@editing.step
 def solarize(example: Example, ctx: Context, *, threshold: Threshold = 128) -> Example:
     """Solarises, like Pillow's `ImageOps.solarize` and torchvision's `RandomSolarize(threshold, p=1)`.
 
@@ -100,6 +107,7 @@ def solarize(example: Example, ctx: Context, *, threshold: Threshold = 128) -> E
 
 
 @augmenter("solarize_add")
+@editing.step
 def solarize_add(
     example: Example, ctx: Context, *, addition: Annotated[int, Between(-255, 255)] = 55, threshold: Threshold = 128
 ) -> Example:
@@ -115,6 +123,7 @@ def solarize_add(
 
 
 @augmenter("color")
+@editing.step
 def color(example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9), rule: ColorRule = "model_garden") -> Example:
     """Changes the saturation, like Pillow's `ImageEnhance.Color` and torchvision's `adjust_saturation`.
 
@@ -129,6 +138,7 @@ def color(example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9), rule: 
 
 
 @augmenter("brightness")
+@editing.step
 def brightness(example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9)) -> Example:
     """Changes the brightness, like Pillow's `ImageEnhance.Brightness` and torchvision's `adjust_brightness`.
 
@@ -144,6 +154,7 @@ def brightness(example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9)) -
 
 
 @augmenter("contrast")
+@editing.step
 def contrast(
     example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9), rule: ColorRule = "model_garden"
 ) -> Example:
@@ -170,6 +181,7 @@ def contrast(
 
 
 @augmenter("sharpness")
+@editing.step
 def sharpness(
     example: Example, ctx: Context, *, factor: Factor = (0.1, 1.9), rule: ColorRule = "model_garden"
 ) -> Example:

@@ -9,11 +9,14 @@ from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.parameters import NonNegative, Probability, is_ever
 from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.kernels import edits
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 from ginfeed.registry.steps.step import Step
 
 
 @augmenter("maybe", needs=None)
+@editing.step
 def maybe(
     example: Example, ctx: Context, *, steps: Sequence[Step], probability: Probability | Sequence[Probability] = 0.5
 ) -> Example:
@@ -35,6 +38,7 @@ def maybe(
 
 
 @augmenter("one_of", needs=None)
+@editing.step
 def one_of(
     example: Example, ctx: Context, *, steps: Sequence[Step], weights: Sequence[NonNegative] | None = None
 ) -> Example:
@@ -53,6 +57,7 @@ def one_of(
 
 
 @augmenter("random_order", needs=None)
+@editing.step
 def random_order(example: Example, ctx: Context, *, steps: Sequence[Step]) -> Example:
     """Applies a list of steps in random order, like torchvision's `RandomOrder`.
 
@@ -66,7 +71,7 @@ def random_order(example: Example, ctx: Context, *, steps: Sequence[Step]) -> Ex
     order = random_permutation(ctx, len(steps))
 
     def to_float(example: Example) -> Example:
-        return ctx.map_images(example, lambda image: tf.cast(image, tf.float32))
+        return ctx.map_images(example, edits.to_float)
 
     def apply_next(example: Example, _: Context, rank: tf.Tensor) -> Example:
         choice = tf.gather(order, rank)

@@ -12,15 +12,17 @@ from ginfeed.registry.augmenters.normalization import IMAGENET_MEAN, IMAGENET_ST
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Finite, Fraction, Level, Positive, Probability
 from ginfeed.registry.core.tensor_types import Example
-from ginfeed.registry.kernels import color_uint8
-from ginfeed.registry.steps import warping
-from ginfeed.registry.steps.context import Context, state_of
+from ginfeed.registry.kernels import color_uint8, erasing
+from ginfeed.registry.kernels.edits import Draft
+from ginfeed.registry.steps import editing, warping
+from ginfeed.registry.steps.context import Context, key_of, state_of
 from ginfeed.registry.steps.scheduling import require_ordered
 
 _SmallCount = Annotated[int, Between(1, 100)]
 
 
 @augmenter("random_erasing", needs=None)
+@editing.step
 def random_erasing(
     example: Example,
     ctx: Context,
@@ -62,6 +64,7 @@ def random_erasing(
     height, width = (tf.cast(side, tf.float32) for side in size)
 
     def draw_box(ctx: Context, count: tf.Tensor) -> tf.Tensor:
+        """Its top, left, bottom and right."""
         fraction = ctx.uniform("area", min_area, max_area, [attempts])
         log_aspect = ctx.uniform("log_aspect", _log(min_aspect), _log(max_aspect), [attempts])
         area, aspect, unit = fraction * height * width, tf.exp(log_aspect), 2
@@ -75,26 +78,34 @@ def random_erasing(
         ctx.note("log_aspect", used[1])
         box_height, box_width = (tf.cast(side, tf.int32) for side in used[2:])
         top, left = ctx.integer("top", 0, size[0] - box_height + 1), ctx.integer("left", 0, size[1] - box_width + 1)
-        return color_uint8.box_mask(size, top, left, top + box_height, left + box_width)
+        return tf.stack([top, left, top + box_height, left + box_width])
 
-    def filled(image: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
-        if not isinstance(fill, str):
-            return tf.where(inside, tf.convert_to_tensor(fill, tf.float32), tf.cast(image, tf.float32))
-        noise = ctx.normal("noise", shape=[*size, image.shape[2]])
-        if ctx.pixel_range != "normalized":
-            mean, std = (x if image.shape[2] == 3 else float(np.mean(x)) for x in (IMAGENET_MEAN, IMAGENET_STD))
-            noise = tf.clip_by_value(noise * std + mean, 0, 1)
-        return tf.where(inside, noise * 255 if ctx.pixel_range == "0..255" else noise, tf.cast(image, tf.float32))
+    def filled(image: tf.Tensor, boxes: list[tf.Tensor]) -> tf.Tensor:
+        paint = _paint(fill, image.shape[2], ctx)
+        if isinstance(image, Draft):
+            return erasing.erase_draft(image, boxes, key_of(ctx, "noise"), paint)
+        noise = ctx.normal("noise", shape=[*size, image.shape[2]]) if isinstance(fill, str) else None
+        return erasing.erase(image, boxes, noise, paint)
 
     def erased() -> Example:
         count = ctx.integer("count", min_count, max_count + 1)
-        boxes = [draw_box(ctx.iteration(number), count) & (number < count) for number in range(max_count)]
-        return ctx.map_images(example, lambda image: filled(image, tf.reduce_any(boxes, 0)))
+        boxes = [tf.where(number < count, draw_box(ctx.iteration(number), count), 0) for number in range(max_count)]
+        return ctx.map_images(example, lambda image: filled(image, boxes))
 
     return ctx.switch(tf.cast(ctx.bernoulli("erase", probability), tf.int32), [lambda: example, erased], example)
 
 
+def _paint(fill: str | float | tuple[float, ...], channels: int, ctx: Context) -> erasing.Paint:
+    if not isinstance(fill, str):
+        return erasing.Paint(mean=fill, std=0.0)
+    if ctx.pixel_range == "normalized":
+        return erasing.Paint(mean=0.0, std=1.0)
+    mean, std = (x if channels == 3 else float(np.mean(x)) for x in (IMAGENET_MEAN, IMAGENET_STD))
+    return erasing.Paint(mean=mean, std=std, low=0.0, high=1.0, gain=255.0 if ctx.pixel_range == "0..255" else 1.0)
+
+
 @augmenter("cutout")
+@editing.step
 def cutout(
     example: Example,
     ctx: Context,

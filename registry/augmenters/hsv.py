@@ -8,10 +8,12 @@ from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.parameters import Amount, Factor, Probability, drawn
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_hsv
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 
 
 @augmenter("hsv_jitter")
+@editing.step
 def hsv_jitter(
     example: Example, ctx: Context, *, hue: Probability = 0.015, saturation: Probability = 0.7, value: Probability = 0.4
 ) -> Example:
@@ -34,6 +36,7 @@ def hsv_jitter(
 
 
 @augmenter("photometric_distortion")
+@editing.step
 def photometric_distortion(
     example: Example,
     ctx: Context,

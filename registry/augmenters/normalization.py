@@ -7,6 +7,8 @@ from ginfeed.registry.augmenters.color_checks import require_one_a_channel
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.parameters import Fraction, Probability
 from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.kernels import color_float
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -58,10 +60,11 @@ def standardize(example: Example, ctx: Context) -> Example:
 
 
 @augmenter("clip", needs=("0..255", "0..1"))
+@editing.step
 def clip(example: Example, ctx: Context) -> Example:
     """Clips (clamps) pixels to their range, 0..255 or 0..1, like PyTorch's `torch.clamp`.
 
     Use it after bicubic resizing, which overshoots.
     """
     max_value = 255 if ctx.pixel_range == "0..255" else 1
-    return ctx.map_images(example, lambda image: tf.clip_by_value(image, 0, max_value))
+    return ctx.map_images(example, lambda image: color_float.clip(image, max_value))

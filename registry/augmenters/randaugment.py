@@ -20,6 +20,7 @@ from ginfeed.registry.core.parameters import (
 )
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import color_uint8
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 
 _DEFAULTS = PixelConstants(translate=100, cutout=40)
@@ -27,6 +28,7 @@ _Bins = Annotated[int, Between(2)]
 
 
 @augmenter("randaugment")
+@editing.step
 def randaugment(
     example: Example,
     ctx: Context,
@@ -104,6 +106,7 @@ def randaugment(
 
 
 @augmenter("trivialaugment")
+@editing.step
 def trivialaugment(
     example: Example,
     ctx: Context,

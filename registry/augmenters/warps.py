@@ -19,6 +19,7 @@ from ginfeed.registry.core.parameters import (
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.transforms import Affine, Flip, QuarterTurn, xy
 from ginfeed.registry.kernels import matrices
+from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context
 
 _Shear = Annotated[float, Between(-89, 89)]
@@ -51,6 +52,7 @@ def quarter_turn(
 
 
 @augmenter("rotate")
+@editing.step
 def rotate(
     example: Example,
     ctx: Context,
@@ -74,6 +76,7 @@ def rotate(
 
 
 @augmenter("shear_x")
+@editing.step
 def shear_x(
     example: Example, ctx: Context, *, shear: Amount = (-0.3, 0.3), fill: Fill = 128, method: Interpolation = "nearest"
 ) -> Example:
@@ -93,6 +96,7 @@ def shear_x(
 
 
 @augmenter("shear_y")
+@editing.step
 def shear_y(
     example: Example, ctx: Context, *, shear: Amount = (-0.3, 0.3), fill: Fill = 128, method: Interpolation = "nearest"
 ) -> Example:
@@ -112,6 +116,7 @@ def shear_y(
 
 
 @augmenter("translate_x")
+@editing.step
 def translate_x(
     example: Example, ctx: Context, *, pixels: Amount = (-4.0, 4.0), fill: Fill = 128, method: Interpolation = "nearest"
 ) -> Example:
@@ -130,6 +135,7 @@ def translate_x(
 
 
 @augmenter("translate_y")
+@editing.step
 def translate_y(
     example: Example, ctx: Context, *, pixels: Amount = (-4.0, 4.0), fill: Fill = 128, method: Interpolation = "nearest"
 ) -> Example:
@@ -148,6 +154,7 @@ def translate_y(
 
 
 @augmenter("affine")
+@editing.step
 def affine(
     example: Example,
     ctx: Context,
@@ -185,6 +192,7 @@ def affine(
 
 
 @augmenter("perspective")
+@editing.step
 def perspective(
     example: Example,
     ctx: Context,

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import tensorflow as tf
 
 from ginfeed.registry.geometry import sampling
-from ginfeed.registry.geometry.transforms import Crop, Transform, apply_transform, size_after
+from ginfeed.registry.geometry.transforms import Crop, Edits, Transform, apply_transform, size_after
+from ginfeed.registry.kernels import edits
 from ginfeed.registry.kernels.resample import ImageSize, Patch, image_size
 
 Result = TypeVar("Result")
@@ -41,9 +42,9 @@ class LazyImage(NamedTuple):
     ignore_label: float | None = None  # the padding of a field that is never blended, such as a mask
 
     @classmethod
-    def of(cls, pixels: tf.Tensor, ignore_label: float | None) -> "LazyImage":
+    def of(cls, pixels: tf.Tensor, ignore_label: float | None, size: ImageSize | None = None) -> "LazyImage":
         """Wraps decoded pixels: an image or, if `ignore_label` is given, a mask."""
-        return cls(read=_read_pixels, origin=pixels, sizes=(image_size(pixels),), ignore_label=ignore_label)
+        return cls(read=_read_pixels, origin=pixels, sizes=(size or image_size(pixels),), ignore_label=ignore_label)
 
     @property
     def size(self) -> ImageSize:
@@ -70,6 +71,24 @@ class LazyImage(NamedTuple):
         """This image with one more transform."""
         size = size_after(transform, self.size)
         return self._replace(sizes=(*self.sizes, size), transforms=(*self.transforms, transform))
+
+    @property
+    def is_editable(self) -> bool:
+        """Whether it has a `draft`: it is pixels, to which at most edits are still to be applied."""
+        return self.is_decoded and all(isinstance(transform, Edits) for transform in self.transforms)
+
+    def draft(self) -> edits.Draft:
+        """What an editing step gets in its place."""
+        last = self.transforms[-1] if self.transforms else None
+        return edits.Draft(self.size, self.origin.shape[2], last.dtype if isinstance(last, Edits) else self.origin.dtype)
+
+    def edited(self, draft: edits.Draft) -> "LazyImage":
+        """This image with the edits that were added to its draft."""
+        if draft.table is None:
+            return self
+        earlier = next((each.table for each in self.transforms if isinstance(each, Edits)), None)
+        bare = self._replace(sizes=self.sizes[:1], transforms=())
+        return bare.then(Edits(edits.joined(earlier, draft.table), draft.dtype))
 
     def materialize(self, apply: Apply = at_once) -> tf.Tensor:
         """Computes the pixels. Each part goes through `apply` separately, so the planner can choose where it runs."""
@@ -111,6 +130,8 @@ class LazyImage(NamedTuple):
         )
         sampler = sampling.Sampler.of(self.transforms, self.origin_spec, self.size, self.ignore_label)
         name = self._replace(read=_read_pixels)._node_name()
+        if isinstance(self.transforms[0], Edits):
+            return apply(name, sampler, self.origin, table, self.transforms[0].table)
         if self.is_decoded:
             return apply(name, sampler, self.origin, table)
         is_window = any(isinstance(transform, Crop) for transform in self.transforms)

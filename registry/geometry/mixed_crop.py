@@ -5,7 +5,7 @@ import tensorflow as tf
 from ginfeed.registry.core.tensor_types import FloatLike
 from ginfeed.registry.geometry import sampling
 from ginfeed.registry.geometry.lazy_image import LazyImage
-from ginfeed.registry.geometry.transforms import Crop
+from ginfeed.registry.geometry.transforms import Crop, Edits
 from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.dispatch import run_native
 from ginfeed.registry.kernels.resample import ImageSize
@@ -20,7 +20,8 @@ def first_mixed_crop(
     """
     lazy = mask if isinstance(mask, LazyImage) else LazyImage.of(mask, ignore_label)
     share = tf.cast(max_share, tf.float64) if tf.is_tensor(max_share) else tf.constant(max_share, tf.float64)
-    if not lazy.is_decoded or sampling.pass_length(lazy.transforms, tf.int32, True) < len(lazy.transforms):
+    is_edited = any(isinstance(transform, Edits) for transform in lazy.transforms)
+    if is_edited or not lazy.is_decoded or sampling.pass_length(lazy.transforms, tf.int32, True) < len(lazy.transforms):
         lazy = LazyImage.of(lazy.materialize(), ignore_label)
     if native.suits(lazy.origin, has_slow_twin=True):
         table = sampling.table_of(lazy.sizes[0], lazy.transforms, True)

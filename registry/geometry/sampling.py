@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.tensor_types import IntLike
-from ginfeed.registry.geometry.transforms import Crop, Flip, Pad, Rescale, Resize, Transform
+from ginfeed.registry.geometry.transforms import Crop, Edits, Flip, Pad, Rescale, Resize, Transform
 from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.resample import ImageSize
 
@@ -34,6 +34,8 @@ def pass_length(transforms: Sequence[Transform], dtype: tf.DType, is_mask: bool)
     allowed: set[type] = {Crop, Flip, Resize, Pad, Rescale}
     is_rounded = False
     for count, transform in enumerate(transforms):
+        if isinstance(transform, Edits) and count == 0:
+            continue
         is_other_filter = isinstance(transform, Resize) and str(transform.method) in _OTHER_FILTERS
         is_tensor_fill = isinstance(transform, Pad) and not np.isscalar(transform.fill)
         if type(transform) not in allowed or ((is_other_filter or is_tensor_fill) and not is_mask):
@@ -82,7 +84,7 @@ class Sampler:
     """The static part of one native pass: its output's shape and dtype, its padding value and its rescaling.
 
     Each call gives the pixels and the table of their transforms. The pixels may be any part of the image that holds
-    the pass's window; `corner` is then their top and left.
+    the pass's window; `extra` is then their top and left. With `has_edits` they are whole, and `extra` is the edits.
     """
 
     shape: tuple[int | None, int | None, int]  # of the result, with its channels last
@@ -91,6 +93,7 @@ class Sampler:
     fill: float = 0
     rescale: Rescale = Rescale(0.0, 1.0)  # noqa: RUF009 (it is immutable)
     channels_first: bool = False
+    has_edits: bool = False
 
     @classmethod
     def of(
@@ -99,24 +102,28 @@ class Sampler:
         """The pass for these transforms. `size` is the output's, and `ignore_label` is given only for a mask."""
         height, width = (side if isinstance(side, int) else None for side in size)
         shape = height, width, pixels.shape[2]
+        edits = next((transform for transform in transforms if isinstance(transform, Edits)), None)
+        has_edits = edits is not None
+        if edits is not None:
+            pixels = tf.TensorSpec(pixels.shape, edits.dtype)
         if ignore_label is not None:
-            return cls(shape=shape, dtype=pixels.dtype, fill=ignore_label)
+            return cls(shape=shape, dtype=pixels.dtype, fill=ignore_label, has_edits=has_edits)
         pad = next((transform for transform in transforms if isinstance(transform, Pad)), Pad(0, 0, 0, 0))
         rescale = next((transform for transform in transforms if isinstance(transform, Rescale)), cls.rescale)
         is_float = any(isinstance(each, Resize | Rescale) for each in transforms) or pad.needs_float(pixels.dtype)
         is_rounded = any(isinstance(each, Resize) and each.rounded for each in transforms)
         dtype = tf.uint8 if is_rounded else tf.float32 if is_float else pixels.dtype
-        return cls(shape=shape, dtype=dtype, is_rounded=is_rounded, fill=cast(float, pad.fill), rescale=rescale)
+        return cls(shape=shape, dtype=dtype, is_rounded=is_rounded, fill=cast(float, pad.fill), rescale=rescale, has_edits=has_edits)
 
-    def __call__(self, pixels: tf.Tensor, table: tf.Tensor, corner: tf.Tensor | None = None) -> tf.Tensor:
+    def __call__(self, pixels: tf.Tensor, table: tf.Tensor, extra: tf.Tensor | None = None) -> tf.Tensor:
         """The transformed image. It fails if a transform is out of bounds."""
-        image, fits = self.render(pixels, table, corner)
+        image, fits = self.render(pixels, table, extra)
         with tf.control_dependencies([tf.raw_ops.Assert(condition=fits, data=[_OUT_OF_BOUNDS])]):
             return tf.identity(image)
 
-    def render(self, pixels: tf.Tensor, table: tf.Tensor, corner: tf.Tensor | None = None) -> list[tf.Tensor]:
+    def render(self, pixels: tf.Tensor, table: tf.Tensor, extra: tf.Tensor | None = None) -> list[tf.Tensor]:
         """The transformed image, and whether the transforms are within bounds. If not, the image is zeros."""
-        image, fits = native.ops().ginfeed_render(*self._inputs(pixels, table, corner), self.dtype)
+        image, fits = native.ops().ginfeed_render(*self._inputs(pixels, table, extra), self.dtype)
         image.set_shape([self.shape[2], *self.shape[:2]] if self.channels_first else self.shape)
         fits.set_shape([])
         return [image, fits]
@@ -127,13 +134,15 @@ class Sampler:
         row: IntLike,
         pixels: tf.Tensor,
         table: tf.Tensor,
-        corner: tf.Tensor | None = None,
+        extra: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """Writes one image, or a stack of them, into `batch` from `row` on. Returns whether each is within bounds."""
-        fits = native.ops().ginfeed_render_into(*self._inputs(pixels, table, corner), batch, row)
+        fits = native.ops().ginfeed_render_into(*self._inputs(pixels, table, extra), batch, row)
         fits.set_shape(table.shape[:-2])
         return fits
 
-    def _inputs(self, pixels: tf.Tensor, table: tf.Tensor, corner: tf.Tensor | None) -> list[tf.Tensor]:
+    def _inputs(self, pixels: tf.Tensor, table: tf.Tensor, extra: tf.Tensor | None) -> list[tf.Tensor]:
         scaling = np.array([np.broadcast_to(values, self.shape[2]) for values in self.rescale], np.float32)
-        return [pixels, table, (0, 0) if corner is None else corner, scaling, float(self.fill), self.channels_first]
+        corner = (0, 0) if extra is None or self.has_edits else extra
+        edits = extra if self.has_edits else np.zeros(0, np.float32)
+        return [pixels, table, corner, scaling, float(self.fill), self.channels_first, edits]

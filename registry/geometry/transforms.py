@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.tensor_types import BoolLike, IntLike
-from ginfeed.registry.kernels import matrices, resample
+from ginfeed.registry.kernels import edits, matrices, resample
 from ginfeed.registry.kernels.affine import FillValue, Matrix, WarpMethod, affine
 from ginfeed.registry.kernels.resample import ImageSize, Method, image_size
 
@@ -227,7 +227,17 @@ class MoveVectors(NamedTuple):
         return tf.where(reduce(flow == self.missing, -1, keepdims=True), flow, moved)
 
 
-Transform = Geometry | Rescale | MoveVectors
+class Edits(NamedTuple):
+    """A table of `kernels/edits.py`, and the dtype that it leaves."""
+
+    table: tf.Tensor
+    dtype: tf.DType
+
+    def apply_to_image(self, image: tf.Tensor) -> tf.Tensor:
+        return edits.run(image, self.table, self.dtype)
+
+
+Transform = Geometry | Rescale | MoveVectors | Edits
 
 
 def xy(size: ImageSize) -> tf.Tensor:
@@ -246,8 +256,10 @@ def size_after(transform: Transform, before: ImageSize) -> ImageSize:
 
 def apply_transform(transform: Transform, pixels: tf.Tensor, ignore_label: float | None) -> tf.Tensor:
     """Transforms an image or, if `ignore_label` is given, a field that is padded with it and never blended."""
-    if isinstance(transform, Rescale | MoveVectors):
+    if isinstance(transform, Rescale | MoveVectors | Edits):
         return transform.apply_to_image(pixels)
     result = transform.apply_to_image(pixels) if ignore_label is None else transform.apply_to_mask(pixels, ignore_label)
+    if isinstance(result, edits.Draft):
+        return result
     sides = [side if isinstance(side, int) else None for side in size_after(transform, image_size(pixels))]
     return tf.ensure_shape(result, [*sides, pixels.shape[2]])

@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.tensor_types import FloatLike, IntLike
+from ginfeed.registry.kernels import edits
 from ginfeed.registry.kernels.borders import BORDERS, Border, reflected
-from ginfeed.registry.kernels.dispatch import is_native, run_native
+from ginfeed.registry.kernels.dispatch import run_native
 from ginfeed.registry.kernels.resample import image_size
 
 Matrix: TypeAlias = tf.Tensor | np.ndarray | Sequence[Sequence[FloatLike]]  # [2, 3] or, for a perspective, [3, 3]
@@ -38,8 +39,10 @@ def affine(
     """
     border: Border = fill if isinstance(fill, str) else "constant"
     constant, matrix = _fill_pixel(0 if isinstance(fill, str) else fill, pixels), tf.cast(matrix, tf.float32)
-    if is_native(pixels, tf.uint8, tf.int32, tf.float32, channels=None, has_slow_twin=str(method) != "nearest"):
+    if edits.takes(pixels, tf.uint8, tf.int32, tf.float32, channels=None, has_slow_twin=str(method) != "nearest"):
         taps = _TAPS[method] if isinstance(method, str) else tf.where(method, 4, 2)
+        if isinstance(pixels, edits.Draft):
+            return edits.apply(pixels, edits.Edit.AFFINE, BORDERS.index(border), taps, constant, matrix)
         shape = None if size is None else [*size, pixels.shape[2]]
         return run_native("affine", pixels, matrix, constant, BORDERS.index(border), taps, size or (0, 0), shape=shape)
     height, width = image_size(pixels)

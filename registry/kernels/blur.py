@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core.tensor_types import FloatLike
+from ginfeed.registry.kernels import edits
 from ginfeed.registry.kernels.borders import BORDERS, Border, reflected
-from ginfeed.registry.kernels.dispatch import is_native, run_native
 from ginfeed.registry.kernels.resample import image_size
 
 
@@ -32,8 +32,8 @@ def three_boxes(sigma: FloatLike, radius: int) -> tf.Tensor:
 
 def blur(image: tf.Tensor, weights: tf.Tensor, border: Border) -> tf.Tensor:
     """Blurs along both axes. A constant border is zeros, and uint8 is rounded."""
-    if is_native(image, tf.uint8, tf.float32, channels=None, has_slow_twin=True):
-        return run_native("blur", image, weights, BORDERS.index(border))
+    if edits.takes(image, tf.uint8, tf.float32, channels=None, has_slow_twin=True):
+        return edits.apply(image, edits.Edit.BLUR, BORDERS.index(border), weights)
     (height, width), channels, radius = image_size(image), image.shape[2], weights.shape[0] - 1
     padded = tf.cast(image, tf.float32)
     if border == "constant":

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from ginfeed.registry.core.tensor_types import FloatLike
-from ginfeed.registry.kernels.dispatch import is_native, run_native
+from ginfeed.registry.kernels import edits
 
 # The fixed point of hsv.cc: a sixth of the colour wheel, all of it, and a level.
 _SIXTH, _CIRCLE, _LEVEL = 4096, 6 * 4096, 128
@@ -25,8 +25,8 @@ class Amounts(NamedTuple):
 def distort(image: tf.Tensor, amounts: Amounts) -> tf.Tensor:
     """Makes the changes in turn. One of the levels clips and drops the fraction, and those in HSV round once."""
     numbers = tf.convert_to_tensor(list(amounts), tf.float32)
-    if is_native(image, tf.uint8, has_slow_twin=True):
-        return run_native("hsv", image, numbers)
+    if edits.takes(image, tf.uint8, has_slow_twin=True):
+        return edits.apply(image, edits.Edit.HSV, numbers)
     addition, first_gain, hue, saturation, value, last_gain = tf.unstack(numbers)
     levels = _as_levels(_as_levels(tf.cast(image, tf.float32) + tf.floor(addition)) * first_gain)
     return tf.cast(_as_levels(_change_hsv(levels, hue, saturation, value) * last_gain), tf.uint8)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ginfeed.registry.core.tensor_types import FloatLike
-from ginfeed.registry.kernels import color_float, color_uint8
+from ginfeed.registry.kernels import color_float, color_uint8, edits
 from ginfeed.registry.kernels.color_uint8 import blend, to_uint8
-from ginfeed.registry.kernels.dispatch import is_native, run_native
+from ginfeed.registry.kernels.edits import Edit
 
-CHANGES = ("brightness", "contrast", "saturation", "hue")  # as in jitter.cc
+CHANGES = ("brightness", "contrast", "saturation", "hue")
+_EDITS = [int(edit) for edit in (Edit.BRIGHTNESS, Edit.PILLOW_CONTRAST, Edit.PILLOW_COLOR, Edit.PILLOW_HUE)]
 
 
 def color(image: tf.Tensor, factor: FloatLike) -> tf.Tensor:
@@ -43,8 +44,8 @@ def hue(image: tf.Tensor, turns: FloatLike) -> tf.Tensor:
 def jitter(image: tf.Tensor, changes: Sequence[int] | tf.Tensor, amounts: Sequence[FloatLike] | tf.Tensor) -> tf.Tensor:
     """Makes some of `CHANGES` in turn. Each has an amount: a factor or, for the hue, a shift."""
     amounts = tf.convert_to_tensor(amounts, tf.float32)
-    if is_native(image, tf.uint8, has_slow_twin=True):
-        return run_native("jitter", image, changes, amounts)
+    if edits.takes(image, tf.uint8, has_slow_twin=True):
+        return edits.apply_each(image, tf.gather(_EDITS, changes), amounts)
     twins = color_uint8.brightness, _contrast, _saturation, _hue
     if isinstance(changes, Sequence):
         for change, amount in zip(changes, tf.unstack(amounts), strict=True):

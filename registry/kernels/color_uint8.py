@@ -5,62 +5,61 @@ XLA vectorises badly over a last axis of three. So the TensorFlow versions work 
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 from ginfeed.registry.core.tensor_types import FloatLike, IntLike
-from ginfeed.registry.kernels import native
-from ginfeed.registry.kernels.dispatch import is_native, run_native
+from ginfeed.registry.kernels import edits
+from ginfeed.registry.kernels.edits import Edit
 from ginfeed.registry.kernels.resample import ImageSize, image_size
 
 GREY_WEIGHTS = (0.2989, 0.5870, 0.1140)
 _TABLE_STARTS = (0, 256, 512)
-_IDENTITY_TABLE = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
 
 
 def to_uint8(image: tf.Tensor) -> tf.Tensor:
     """Casts to uint8: clips to 0..255 and truncates."""
     if image.dtype == tf.uint8:
         return image
-    if image.dtype == tf.float32 and native.suits(image):
-        return run_native("to_uint8", image)
+    if edits.takes(image, tf.float32, channels=None):
+        return edits.apply(image, Edit.TO_UINT8, dtype=tf.uint8)
     return tf.cast(tf.clip_by_value(image, 0, 255), tf.uint8)
 
 
 def invert(image: tf.Tensor) -> tf.Tensor:
     """Maps each value to 255 less it."""
-    return _map_values(image, tf.bitwise.invert)
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.INVERT)
+    return tf.bitwise.invert(image)
 
 
 def posterize(image: tf.Tensor, bits: IntLike) -> tf.Tensor:
     """Keeps the highest `bits` bits of each value."""
-    kept = tf.cast(256 - tf.bitwise.left_shift(1, 8 - bits), tf.uint8)
-    return _map_values(image, lambda values: tf.bitwise.bitwise_and(values, kept))
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.POSTERIZE, bits)
+    return tf.bitwise.bitwise_and(image, tf.cast(256 - tf.bitwise.left_shift(1, 8 - bits), tf.uint8))
 
 
 def solarize(image: tf.Tensor, threshold: IntLike) -> tf.Tensor:
     """Inverts the values at or above `threshold`."""
-
-    def solarized(values: tf.Tensor) -> tf.Tensor:
-        return tf.where(tf.cast(values, tf.int32) < threshold, values, tf.bitwise.invert(values))
-
-    return _map_values(image, solarized)
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.SOLARIZE, threshold)
+    return tf.where(tf.cast(image, tf.int32) < threshold, image, tf.bitwise.invert(image))
 
 
 def solarize_add(image: tf.Tensor, addition: IntLike, threshold: IntLike = 128) -> tf.Tensor:
     """Adds `addition` to the values below `threshold`."""
-
-    def added(values: tf.Tensor) -> tf.Tensor:
-        values = tf.cast(values, tf.int32)
-        return to_uint8(tf.where(values < threshold, values + addition, values))
-
-    return _map_values(image, added)
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.SOLARIZE_ADD, addition, threshold)
+    values = tf.cast(image, tf.int32)
+    return to_uint8(tf.where(values < threshold, values + addition, values))
 
 
 def brightness(image: tf.Tensor, factor: FloatLike) -> tf.Tensor:
     """Changes the brightness: a `factor` of 0 gives black, and 1 the image as it is."""
-    return _map_values(image, lambda values: to_uint8(_to_float(values) * factor))
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.BRIGHTNESS, factor)
+    return to_uint8(_to_float(image) * factor)
 
 
 def grayscale(image: tf.Tensor) -> tf.Tensor:
@@ -70,8 +69,8 @@ def grayscale(image: tf.Tensor) -> tf.Tensor:
 
 def color(image: tf.Tensor, factor: FloatLike) -> tf.Tensor:
     """Changes the saturation: a `factor` of 0 gives grey, and 1 the image as it is."""
-    if is_native(image, tf.uint8):
-        return run_native("color", image, factor)
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.COLOR, factor)
     if image.shape.is_fully_defined() and not tf.executing_eagerly():
         # Fused with the step before it, this takes up to twenty times as long.
         image = tf.ensure_shape(xla.optimization_barrier(image)[0], image.shape)
@@ -83,31 +82,33 @@ def color(image: tf.Tensor, factor: FloatLike) -> tf.Tensor:
 
 def contrast(image: tf.Tensor, factor: FloatLike) -> tf.Tensor:
     """Changes the contrast: a `factor` of 0 gives each channel's mean, and 1 the image as it is."""
-
-    def stretched(values: tf.Tensor, mean: tf.Tensor) -> tf.Tensor:
-        return to_uint8((mean + factor * (_to_float(values) * (1 / 255) - mean)) * 255.5)
-
-    return _map_values(image, stretched, channel_means(image) / 255)
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.CONTRAST, factor)
+    mean = channel_means(image) / 255
+    return to_uint8((mean + factor * (_to_float(image) * (1 / 255) - mean)) * 255.5)
 
 
 def autocontrast(image: tf.Tensor) -> tf.Tensor:
     """Stretches each channel to span 0..255. A constant channel is unchanged."""
-
-    def stretched(values: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
-        # The true quotient is a multiple of 1/255 or more away from the next integer, so 0.001 only undoes rounding.
-        return to_uint8((_to_float(values) - low) * (255 / (high - low)) + 0.001)
-
-    low, high = map(_to_float, _channel_ranges(image))
-    return _map_values(image, stretched, tf.where(high > low, low, 0.0), tf.where(high > low, high, 255.0))
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.AUTOCONTRAST)
+    low, high = (_to_float(_reduce_pixels(reduce, image)) for reduce in (tf.reduce_min, tf.reduce_max))
+    low, high = tf.where(high > low, low, 0.0), tf.where(high > low, high, 255.0)
+    # The true quotient is a multiple of 1/255 or more away from the next integer, so 0.001 only undoes rounding.
+    return to_uint8((_to_float(image) - low) * (255 / (high - low)) + 0.001)
 
 
 def equalize(image: tf.Tensor) -> tf.Tensor:
     """Equalises each channel's histogram."""
-    counts = _histogram(image)
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.EQUALIZE)
+    entries = tf.cast(image, tf.int32) + _TABLE_STARTS
+    flat = tf.reshape(entries, [-1])
+    counts = tf.reshape(tf.math.unsorted_segment_sum(tf.ones_like(flat), flat, 3 * 256), [3, 256])
     below = tf.cumsum(counts, axis=1, exclusive=True)
     step = tf.reduce_max(tf.where(counts > 0, below, 0), axis=1, keepdims=True) // 255
     table = tf.where(step > 0, (below + step // 2) // tf.maximum(step, 1), tf.range(256))
-    return _look_up(image, to_uint8(table))
+    return tf.gather(tf.reshape(to_uint8(table), [-1]), entries)
 
 
 def sharpness(image: tf.Tensor, factor: FloatLike, rounds: bool = False) -> tf.Tensor:
@@ -115,8 +116,8 @@ def sharpness(image: tf.Tensor, factor: FloatLike, rounds: bool = False) -> tf.T
 
     The blur loses its fraction, unless it `rounds`.
     """
-    if is_native(image, tf.uint8):
-        return run_native("sharpness", image, factor, rounds)
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.SHARPNESS, factor, rounds)
     height, width = image_size(image)
     rows = tf.reshape(_to_float(image), [height, width * 3])
     padded = tf.pad(rows, [[1, 1], [3, 3]])
@@ -134,47 +135,14 @@ def box_mask(size: ImageSize, top: IntLike, left: IntLike, bottom: IntLike, righ
 def cutout(image: tf.Tensor, centre_y: IntLike, centre_x: IntLike, half_size: IntLike, fill: int) -> tf.Tensor:
     """Fills a square of side `2 * half_size`, as far as it lies in the image."""
     corners = centre_y - half_size, centre_x - half_size, centre_y + half_size, centre_x + half_size
-    if is_native(image, tf.uint8):
-        return run_native("cutout", image, corners, fill)
+    if edits.takes(image, tf.uint8):
+        return edits.apply(image, Edit.CUTOUT, *corners, fill)
     return tf.where(box_mask(image_size(image), *corners), tf.cast(fill, image.dtype), image)
 
 
 def channel_means(image: tf.Tensor) -> tf.Tensor:
     """The mean of each channel, as float32. It also takes float32 images."""
-    if is_native(image, tf.uint8, tf.float32):
-        return run_native("channel_means", image, shape=[3])
     return _reduce_pixels(tf.reduce_mean, _to_float(image))
-
-
-def _map_values(image: tf.Tensor, function: Callable[..., tf.Tensor], *per_channel: tf.Tensor) -> tf.Tensor:
-    """Applies an elementwise `function(values, *per_channel)`. The native op takes it as a lookup table."""
-    if is_native(image, tf.uint8):
-        columns = [tf.expand_dims(values, 1) for values in per_channel]
-        return _look_up(image, function(tf.constant(_IDENTITY_TABLE), *columns))
-    return function(image, *per_channel)
-
-
-def _look_up(image: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
-    """Replaces each value by `table[channel, value]`."""
-    if is_native(image, tf.uint8):
-        return run_native("look_up", image, table)
-    return tf.gather(tf.reshape(table, [-1]), tf.cast(image, tf.int32) + _TABLE_STARTS)
-
-
-def _histogram(image: tf.Tensor) -> tf.Tensor:
-    """int32 [3, 256]: how often each value occurs in each channel."""
-    if is_native(image, tf.uint8):
-        return run_native("histogram", image, shape=[3, 256])
-    entries = tf.reshape(tf.cast(image, tf.int32) + _TABLE_STARTS, [-1])
-    return tf.reshape(tf.math.unsorted_segment_sum(tf.ones_like(entries), entries, 3 * 256), [3, 256])
-
-
-def _channel_ranges(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The lowest and the highest value of each channel."""
-    if is_native(image, tf.uint8):
-        occurs, values = _histogram(image) > 0, tf.range(256)
-        return tf.reduce_min(tf.where(occurs, values, 255), 1), tf.reduce_max(tf.where(occurs, values, 0), 1)
-    return _reduce_pixels(tf.reduce_min, image), _reduce_pixels(tf.reduce_max, image)
 
 
 def _reduce_pixels(reduce: Callable[[tf.Tensor, int], tf.Tensor], image: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from ginfeed.registry.core.tensor_types import IntLike
+from ginfeed.registry.kernels.edits import Draft
 
 ImageSize: TypeAlias = tuple[IntLike, IntLike]  # height and width: ints where they are static, else int32 tensors
 Method = Literal["bilinear", "bicubic", "nearest", "area", "lanczos3"]
@@ -30,6 +31,8 @@ class Patch(NamedTuple):
 
 def image_size(pixels: tf.Tensor) -> ImageSize:
     """The height and width of [..., H, W, C] pixels."""
+    if isinstance(pixels, Draft):
+        return pixels.size
     return _axis_length(pixels, -3), _axis_length(pixels, -2)
 
 

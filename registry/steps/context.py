@@ -18,7 +18,7 @@ from ginfeed.registry.core.tensor_types import BoolLike, Example, FloatLike, Int
 from ginfeed.registry.geometry import transforms
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.kernels.resample import ImageSize, image_size
-from ginfeed.registry.steps import control, draw_table, warping
+from ginfeed.registry.steps import control, draw_table, editing, warping
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.trace_state import Per, RowMetadata, TraceState
 
@@ -312,7 +312,8 @@ class Context(Draws):
             return result
 
         wrapped = [functools.partial(run_branch, branch) for branch in branches]
-        result = control.switch(choice, wrapped, example, self._state.conditions)
+        switch = editing.switch if editing.has_drafts(example) else control.switch
+        result = switch(choice, wrapped, example, self._state.conditions)
         if len(after) > 1:
             raise ConfigError(f"its branches leave different pixel ranges: {' and '.join(sorted(after))}.")
         return result
@@ -329,7 +330,8 @@ class Context(Draws):
         def body(current: Example, number: tf.Tensor) -> Example:
             return turn(current, self.iteration(number)._with(_loop=(number, count)), number)
 
-        return control.repeat(count, body, example, self.fields(example, *SPATIAL), self._state.conditions)
+        repeat = editing.repeat if editing.has_drafts(example) else control.repeat
+        return repeat(count, body, example, self.fields(example, *SPATIAL), self._state.conditions)
 
     @property
     def _current_step(self) -> BoundEntry:
@@ -355,6 +357,11 @@ class RowValues(NamedTuple):
 
 def state_of(ctx: Context) -> TraceState:
     return ctx._state
+
+
+def key_of(ctx: Context, name: str) -> tf.Tensor:
+    """The key that a draw folds each value's number into, for a kernel that hashes only the values that it needs."""
+    return ctx._key_for(name)
 
 
 def running_step(ctx: Context) -> BoundEntry | None:

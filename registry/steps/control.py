@@ -30,9 +30,8 @@ def switch(
         return branches[int(choice)]()
 
     def changed_fields(branch: Callable[[], Example]) -> Example:
-        result, added = _collect_conditions(branch, conditions)
-        if not isinstance(result, dict) or result.keys() != example.keys():
-            raise ConfigError("a step that runs only sometimes cannot add or remove fields or views.")
+        result, added = collect_conditions(branch, conditions)
+        require_same_fields(result, example)
         changed = {name: value for name, value in result.items() if value is not example[name]}
         return {**changed, _CONDITION: tf.reduce_all(added)} if added else changed
 
@@ -69,7 +68,7 @@ def repeat(
 
     def body(number: tf.Tensor, carried: Example, holds: tf.Tensor) -> tuple[tf.Tensor, Example, tf.Tensor]:
         nonlocal has_conditions
-        result, added = _collect_conditions(lambda: iteration({**example, **carried}, number), conditions)
+        result, added = collect_conditions(lambda: iteration({**example, **carried}, number), conditions)
         if others := [name for name in result if name not in carried and result[name] is not example.get(name)]:
             raise ConfigError(f"a repeated step may change only {', '.join(carried)}, not {', '.join(others)}.")
         has_conditions = bool(added)
@@ -83,7 +82,12 @@ def repeat(
     return {**example, **result}
 
 
-def _collect_conditions(function: Callable[[], Example], conditions: Conditions) -> tuple[Example, list[tf.Tensor]]:
+def require_same_fields(result: object, example: Example) -> None:
+    if not isinstance(result, dict) or result.keys() != example.keys():
+        raise ConfigError("a step that runs only sometimes cannot add or remove fields or views.")
+
+
+def collect_conditions(function: Callable[[], Example], conditions: Conditions) -> tuple[Example, list[tf.Tensor]]:
     """The function's result, and the conditions that it added, which are taken out of `conditions`."""
     before, outer = len(conditions), conditions.graph
     conditions.graph = tf.compat.v1.get_default_graph()

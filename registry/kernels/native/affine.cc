@@ -7,13 +7,15 @@
 #include <vector>
 
 #include "border.h"
-#include "op.h"
+#include "edits.h"
 #include "rgb.h"
 #include "simd.h"
 #include "vectors.h"
 
 namespace ginfeed {
 namespace {
+
+constexpr int64_t kLongestSide = std::numeric_limits<int32_t>::max() / 2;
 
 struct Warp {
   int32_t height, width, out_height, out_width;
@@ -258,6 +260,7 @@ void InterpolateUpright(const Warp warp, const T* pixels, const T* fill, T* out)
 
 template <class T>
 void Sample(const Warp& warp, int32_t taps, const T* pixels, const T* fill, T* out) {
+  Require(taps == 1 || taps == 2 || taps == 4, "the taps must be 1, 2 or 4");
   if (taps == 1) {
     if (warp.channels == 1) return TakeNearest<1>(warp, pixels, fill, out);
     return warp.channels == kRgb ? TakeNearest<kRgb>(warp, pixels, fill, out) : TakeNearest<0>(warp, pixels, fill, out);
@@ -275,15 +278,14 @@ void Sample(const Warp& warp, int32_t taps, const T* pixels, const T* fill, T* o
 
 // `taps` is how many pixels are read along each axis: 1 is nearest, 2 bilinear and 4 bicubic. A `size` of
 // zeros is the image's.
-void Affine(const Call& call) {
+void AffineOp(const Call& call) {
   const Tensor image = call.Input(0), matrix = call.Input(1), fill = call.Input(2);
   image.RequireShape({kAny, kAny, kAny});
   matrix.RequireShape({kAny, 3});
   Require(matrix.side(0) == 2 || matrix.side(0) == 3, "the matrix must be 2 by 3, or 3 by 3");
   fill.RequireShape({image.side(2)});
-  const Border border = BorderOf(call.Input(3));
+  const Border border = BorderOf(call.Input(3).scalar<int32_t>());
   const auto taps = call.Input(4).scalar<int32_t>();
-  Require(taps == 1 || taps == 2 || taps == 4, "the taps must be 1, 2 or 4");
   const Tensor size = call.Input(5);
   size.RequireShape({2});
   const int32_t* sides = size.data<int32_t>();
@@ -291,24 +293,46 @@ void Affine(const Call& call) {
   const Tensor result = call.Output(0, keeps_size ? image.shape() : Shape{sides[0], sides[1], image.side(2)});
   if (BytesOf(image.dtype(), result.shape()) == 0) return;
   Require(BytesOf(image.dtype(), image.shape()) > 0, "the image has no pixels");
-  Require(std::max(image.side(0), image.side(1)) <= std::numeric_limits<int32_t>::max() / 2, "a side is too long");
+  Require(std::max(image.side(0), image.side(1)) <= kLongestSide, "a side is too long");
 
   auto side = [](const Tensor& tensor, size_t axis) { return static_cast<int32_t>(tensor.side(axis)); };
   const Warp warp{side(image, 0), side(image, 1),       side(result, 0),     side(result, 1),
                   image.side(2),  matrix.data<float>(), matrix.side(0) == 3, border};
-  auto sample_as = [&](auto value) {
+  WithType(image.dtype(), [&](auto value) {
     using T = decltype(value);
     Sample<T>(warp, taps, image.data<T>(), fill.data<T>(), result.data<T>());
-  };
-  if (image.dtype() == DType::kUint8) return sample_as(uint8_t{});
-  image.dtype() == DType::kInt32 ? sample_as(int32_t{}) : sample_as(float{});
+  });
 }
 
 [[maybe_unused]] const bool kRegistered =
-    Register<Affine>({"GinfeedAffine",
+    Register<AffineOp>({"GinfeedAffine",
                       {"image: T", "matrix: float", "fill: T", "border: int32", "taps: int32", "size: int32"},
                       {"result: T"},
                       {"T: {uint8, int32, float}"}});
 
 }  // namespace
+
+// The arguments are the border, the taps, the fill of each channel, and the matrix.
+void Affine(Canvas& canvas, Arguments arguments) {
+  const int64_t channels = canvas.channels, entries = arguments.size() - 2 - channels;
+  Require(entries == 6 || entries == 9, "the matrix must be 2 by 3, or 3 by 3");
+  Require(std::max(canvas.height, canvas.width) <= kLongestSide, "a side is too long");
+  const auto height = static_cast<int32_t>(canvas.height), width = static_cast<int32_t>(canvas.width);
+  const Border border = BorderOf(arguments.Whole(0, -1, 9));
+  const Warp warp{height, width, height, width, channels, arguments.Span(2 + channels, entries), entries == 9, border};
+  WithType(canvas.dtype(), [&](auto value) {
+    using T = decltype(value);
+    std::vector<T> fill(channels);
+    for (int64_t c = 0; c < channels; ++c) {
+      if constexpr (std::is_same_v<T, float>) {
+        fill[c] = arguments[2 + c];
+      } else {
+        fill[c] = static_cast<T>(arguments.Whole(2 + c, std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+      }
+    }
+    const T* pixels = canvas.Read<T>(Layout::kPixels);
+    Sample<T>(warp, static_cast<int32_t>(arguments.Whole(1, 0, 9)), pixels, fill.data(), canvas.Replace<T>());
+  });
+}
+
 }  // namespace ginfeed

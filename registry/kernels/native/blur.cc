@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "border.h"
+#include "edits.h"
 #include "narrow.h"
-#include "op.h"
 #include "simd.h"
 
 namespace ginfeed {
@@ -48,8 +48,8 @@ void Filter(const T* center, float weight, const Tap<T>* taps, int64_t length, f
 
 // Each row is blurred down the columns, and then along itself while it is still in the cache.
 template <class T>
-void BlurRows(const Tensor& image, const float* weights, int64_t reach, Border border, T* out) {
-  const int64_t height = image.side(0), width = image.side(1), channels = image.side(2), length = width * channels;
+void BlurRows(Canvas& canvas, const float* weights, int64_t reach, Border border) {
+  const int64_t height = canvas.height, width = canvas.width, channels = canvas.channels, length = width * channels;
   const bool is_constant = border == Border::kConstant;
   const int64_t depth = is_constant ? std::min(reach, height) : reach;
   const int64_t margin = is_constant ? std::min(reach, width) : reach;
@@ -60,7 +60,8 @@ void BlurRows(const Tensor& image, const float* weights, int64_t reach, Border b
   float* middle = padded.data() + margin * channels;
   for (int64_t x = 1; x <= margin; ++x) across[x - 1] = {middle - x * channels, middle + x * channels, weights[x]};
 
-  const T* values = image.data<T>();
+  const T* values = canvas.Read<T>(Layout::kPixels);
+  T* out = canvas.Replace<T>();
   auto row = [&](int64_t y) -> const T* {
     if (!is_constant) return values + Reflected(y, height, border) * length;
     return y >= 0 && y < height ? values + y * length : zeros.data();
@@ -85,24 +86,17 @@ void BlurRows(const Tensor& image, const float* weights, int64_t reach, Border b
   });
 }
 
-// `weights` has one for each distance from the center, and a constant border is zeros.
-void Blur(const Call& call) {
-  const Tensor image = call.Input(0), kernel = call.Input(1);
-  image.RequireShape({kAny, kAny, kAny});
-  kernel.RequireShape({kAny});
-  Require(kernel.side(0) > 0, "the kernel needs a weight");
-  const Border border = BorderOf(call.Input(2));
-  const Tensor result = call.Output(0, image.shape());
-  if (BytesOf(image.dtype(), image.shape()) == 0) return;
-  const float* weights = kernel.data<float>();
-  int64_t reach = kernel.side(0) - 1;
+}  // namespace
+
+// The arguments are the border, which is zeros if it is constant, and a weight for each distance from the center.
+void Blur(Canvas& canvas, Arguments arguments) {
+  const Border border = BorderOf(arguments.Whole(0, -1, 9));
+  int64_t reach = arguments.size() - 2;
+  Require(reach >= 0, "the kernel needs a weight");
+  const float* weights = arguments.Span(1, reach + 1);
   while (reach > 0 && weights[reach] < kLeastWeight * weights[0]) --reach;
-  image.dtype() == DType::kUint8 ? BlurRows(image, weights, reach, border, result.data<uint8_t>())
-                                 : BlurRows(image, weights, reach, border, result.data<float>());
+  canvas.dtype() == DType::kUint8 ? BlurRows<uint8_t>(canvas, weights, reach, border)
+                                  : BlurRows<float>(canvas, weights, reach, border);
 }
 
-[[maybe_unused]] const bool kRegistered = Register<Blur>(
-    {"GinfeedBlur", {"image: T", "weights: float", "border: int32"}, {"result: T"}, {"T: {uint8, float}"}});
-
-}  // namespace
 }  // namespace ginfeed

@@ -11,8 +11,8 @@ namespace ginfeed {
 // Before the pixels `abc` lies a constant, `cba`, or `cb`.
 enum class Border : int32_t { kConstant, kMirror, kReflect };
 
-inline Border BorderOf(const Tensor& tensor) {
-  const Border border{tensor.scalar<int32_t>()};
+inline Border BorderOf(int64_t number) {
+  const Border border{static_cast<int32_t>(number)};
   Require(border >= Border::kConstant && border <= Border::kReflect, "an unknown kind of border");
   return border;
 }

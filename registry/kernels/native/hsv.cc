@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "op.h"
+#include "edits.h"
 #include "rgb.h"
 #include "simd.h"
 
@@ -87,8 +87,7 @@ void Multiply(uint8_t* values, int64_t count, float gain) {
   for (int64_t i = 0; gain != 1 && i < count; ++i) values[i] = ToLevel(values[i] * gain);
 }
 
-void ChangeChunk(const uint8_t* values, int64_t pixels, const Amounts& amounts, uint8_t* out) {
-  std::copy_n(values, pixels * kRgb, out);
+void ChangeChunk(uint8_t* out, int64_t pixels, const Amounts& amounts) {
   Add(out, pixels * kRgb, amounts.addition);
   Multiply(out, pixels * kRgb, amounts.first_gain);
   if (amounts.hue != 0 || amounts.saturation != 1 || amounts.value != 1) {
@@ -103,27 +102,21 @@ void ChangeChunk(const uint8_t* values, int64_t pixels, const Amounts& amounts, 
   Multiply(out, pixels * kRgb, amounts.last_gain);
 }
 
-void Hsv(const Call& call) {
-  const Tensor image = call.Input(0), given = call.Input(1);
-  const int64_t pixels = CountRgbPixels(image);
-  given.RequireShape({kAmounts});
-  const float* numbers = given.data<float>();
+}  // namespace
+
+void Hsv(Canvas& canvas, Arguments arguments) {
+  const float* numbers = arguments.Span(0, kAmounts);
   const Amounts amounts{numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5]};
   Require(std::all_of(numbers, numbers + kAmounts, [](float number) { return std::isfinite(number); }) &&
               amounts.saturation >= 0 && amounts.value >= 0,
           "the amounts must be finite, and the gains of saturation and value not negative");
-  const Tensor result = call.Output(0, image.shape());
-  const uint8_t* values = image.data<uint8_t>();
-  uint8_t* out = result.data<uint8_t>();
-  Vectorized([=] {
+  Require(canvas.channels == kRgb, "an edit needs RGB");
+  uint8_t* values = canvas.Change<uint8_t>(Layout::kPixels);
+  Vectorized([=, pixels = canvas.pixels()] {
     for (int64_t start = 0; start < pixels; start += kChunk) {
-      ChangeChunk(values + start * kRgb, std::min(kChunk, pixels - start), amounts, out + start * kRgb);
+      ChangeChunk(values + start * kRgb, std::min(kChunk, pixels - start), amounts);
     }
   });
 }
 
-[[maybe_unused]] const bool kRegistered =
-    Register<Hsv>({"GinfeedHsv", {"image: uint8", "amounts: float"}, {"result: uint8"}, {}});
-
-}  // namespace
 }  // namespace ginfeed

@@ -1,7 +1,9 @@
 // The ops that crop, resize, pad, flip, normalise and cast in one pass, computing only the pixels that are kept.
+// Before that, they run the image's table of edits, if it has one.
 #include <cmath>
 #include <cstring>
 
+#include "edits.h"
 #include "op.h"
 #include "resampler.h"
 #include "simd.h"
@@ -11,11 +13,11 @@
 namespace ginfeed {
 namespace {
 
-// The inputs of both rendering ops. `pixels` and `transforms` may each have one more, leading axis: of images.
+// The inputs of both rendering ops. `pixels`, `transforms` and `edits` may each have one more, leading axis: of images.
 class Job {
  public:
   explicit Job(const Call& call)
-      : pixels_(call.Input(0)), transforms_(call.Input(1)), corner_(call.Input(2)), scaling_(call.Input(3)) {
+      : pixels_(call.Input(0)), transforms_(call.Input(1)), corner_(call.Input(2)), scaling_(call.Input(3)), edits_(call.Input(6)) {
     const Shape& shape = pixels_.shape();
     if (is_many()) {
       transforms_.RequireShape({shape[0], kAny, kTransformFields});
@@ -29,6 +31,7 @@ class Job {
     scaling_.RequireShape({2, channels_});
     fill_ = call.Input(4).scalar<double>();
     is_planar_ = call.Input(5).scalar<bool>();
+    if (edits_.shape() != Shape{0}) is_many() ? edits_.RequireShape({shape[0], kAny}) : edits_.RequireShape({kAny});
   }
 
   bool is_many() const { return pixels_.shape().size() == 4; }
@@ -45,19 +48,13 @@ class Job {
 
   // Writes the images from `out[first]` on. One whose transforms do not fit it becomes zeros.
   void RenderAll(DType dtype, void* out, int64_t first, int64_t height, int64_t width, bool* fits) const {
-    auto from = [&](auto* source, auto fill, auto* typed) {
-      RenderEach(source, fill, typed + first * height * width * channels_, height, width, fits);
-    };
+    auto into = [&](auto* typed) { RenderEach(typed + first * height * width * channels_, height, width, fits); };
     if (pixels_.dtype() == DType::kInt32) {
       Require(dtype == DType::kInt32 && fill_ >= INT32_MIN && fill_ <= INT32_MAX, "a mask and its fill stay int32");
       Require(!is_planar_, "a mask's channels stay last");
-      return from(pixels_.data<int32_t>(), static_cast<int32_t>(fill_), static_cast<int32_t*>(out));
+      return into(static_cast<int32_t*>(out));
     }
-    auto into = [&](auto* typed) {
-      const auto fill = static_cast<float>(fill_);
-      pixels_.dtype() == DType::kUint8 ? from(pixels_.data<uint8_t>(), fill, typed)
-                                       : from(pixels_.data<float>(), fill, typed);
-    };
+    Require(pixels_.dtype() == DType::kUint8 || pixels_.dtype() == DType::kFloat, "an image has a dtype that the op does not take");
     if (dtype == DType::kFloat) return into(static_cast<float*>(out));
     if (dtype == DType::kUint8) return into(static_cast<uint8_t*>(out));
     if (dtype == DType::kBfloat16) return into(static_cast<Bfloat16*>(out));
@@ -66,13 +63,14 @@ class Job {
   }
 
  private:
-  template <class In, class Fill, class Out>
-  void RenderEach(const In* pixels, Fill fill, Out* out, int64_t height, int64_t width, bool* fits) const {
-    const int64_t top = corner_.data<int32_t>()[0], left = corner_.data<int32_t>()[1], stride = width_ * channels_;
-    const int64_t size = height * width * channels_;
+  template <class Out>
+  void RenderEach(Out* out, int64_t height, int64_t width, bool* fits) const {
+    const int64_t size = height * width * channels_, length = edits_.shape().back();
+    const int64_t bytes = BytesOf(pixels_.dtype(), {height_, width_, channels_});
     Resampler resampler(size ? width : 0, channels_, scaling_.data<float>(), scaling_.data<float>() + channels_,
                         is_planar_);
-    for (int64_t image = 0; image < count(); ++image, pixels += height_ * stride, out += size) {
+    Editor editor(height_, width_, channels_);
+    for (int64_t image = 0; image < count(); ++image, out += size) {
       const Axes axes = AxesOf(image);
       fits[image] = axes.fits && axes.rows.length == height && axes.columns.length == width;
       if (size == 0) continue;
@@ -80,24 +78,39 @@ class Job {
         std::fill_n(out, size, Out{});
         continue;
       }
-      Require(!std::is_same_v<In, int32_t> || axes.rows.filter == Filter::kNearest, "a mask's ids cannot be blended");
-      const Span rows = WindowOf(axes.rows), columns = WindowOf(axes.columns);
-      Source<In> source{pixels, stride};
-      if (rows.size() > 0 && columns.size() > 0) {
-        Require(rows.begin >= top && rows.end <= top + height_ && columns.begin >= left && columns.end <= left + width_,
-                "the pixels are fewer than the image's size says");
-        source.corner += (rows.begin - top) * stride + (columns.begin - left) * channels_;
-        Vectorized([&] { resampler.Render(axes, source, fill, out); });
+      const char* pixels = static_cast<const char*>(pixels_.bytes()) + image * bytes;
+      Canvas& canvas = editor.Run(pixels_.dtype(), pixels, edits_.data<float>() + image * length, length);
+      if constexpr (std::is_same_v<Out, int32_t>) {
+        Require(axes.rows.filter == Filter::kNearest, "a mask's ids cannot be blended");
+        RenderOne(resampler, axes, canvas.Read<int32_t>(Layout::kPixels), static_cast<int32_t>(fill_), out);
+      } else if (canvas.dtype() == DType::kUint8) {
+        RenderOne(resampler, axes, canvas.Read<uint8_t>(Layout::kPixels), static_cast<float>(fill_), out);
       } else {
-        Axes padding;
-        padding.rows.length = height, padding.columns.length = width;
-        padding.rows.is_padded_late = axes.rows.is_padded_late;
-        resampler.Render(padding, source, fill, out);
+        RenderOne(resampler, axes, canvas.Read<float>(Layout::kPixels), static_cast<float>(fill_), out);
       }
     }
   }
 
-  Tensor pixels_, transforms_, corner_, scaling_;
+  template <class In, class Fill, class Out>
+  void RenderOne(Resampler& resampler, const Axes& axes, const In* pixels, Fill fill, Out* out) const {
+    const int64_t top = corner_.data<int32_t>()[0], left = corner_.data<int32_t>()[1];
+    const Span rows = WindowOf(axes.rows), columns = WindowOf(axes.columns);
+    Source<In> source{pixels, width_ * channels_};
+    if (rows.size() > 0 && columns.size() > 0) {
+      Require(rows.begin >= top && rows.end <= top + height_ && columns.begin >= left && columns.end <= left + width_,
+              "the pixels are fewer than the image's size says");
+      source.corner += (rows.begin - top) * source.stride + (columns.begin - left) * channels_;
+      Vectorized([&] { resampler.Render(axes, source, fill, out); });
+    } else {
+      Axes padding;
+      padding.rows.length = axes.rows.length;
+      padding.columns.length = axes.columns.length;
+      padding.rows.is_padded_late = axes.rows.is_padded_late;
+      resampler.Render(padding, source, fill, out);
+    }
+  }
+
+  Tensor pixels_, transforms_, corner_, scaling_, edits_;
   int64_t height_, width_, channels_;
   double fill_;
   bool is_planar_;
@@ -127,8 +140,8 @@ void Render(const Call& call) {
 // Writes into `batch`, from `row` on.
 void RenderInto(const Call& call) {
   const Job job(call);
-  const Tensor batch = call.Input(6);
-  const int64_t row = call.Input(7).scalar<int32_t>();
+  const Tensor batch = call.Input(7);
+  const int64_t row = call.Input(8).scalar<int32_t>();
   batch.RequireShape({kAny, kAny, kAny, kAny});
   const int64_t height = batch.side(1 + job.is_planar()), width = batch.side(2 + job.is_planar());
   const Shape image = job.ShapeOf(height, width);
@@ -142,12 +155,12 @@ void RenderInto(const Call& call) {
     Register<Window>({"GinfeedWindow", {"transforms: int32"}, {"window: int32"}, {}}),
     Register<Render>(
         {"GinfeedRender",
-         {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double", "channels_first: bool"},
+         {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double", "channels_first: bool", "edits: float"},
          {"image: dtype", "fits: bool"},
          {"T: type", "dtype: type"}}),
     Register<RenderInto>({"GinfeedRenderInto",
                           {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double",
-                           "channels_first: bool", "batch: dtype", "row: int32"},
+                           "channels_first: bool", "edits: float", "batch: dtype", "row: int32"},
                           {"fits: bool"},
                           {"T: type", "dtype: type"}}),
 };

@@ -4,18 +4,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
-#include "op.h"
+#include "canvas.h"
 
 namespace ginfeed {
-
-inline constexpr int kRgb = 3;
-
-// Fails unless the image is [H, W, 3].
-inline int64_t CountRgbPixels(const Tensor& image) {
-  image.RequireShape({kAny, kAny, kRgb});
-  return image.side(0) * image.side(1);
-}
 
 // Clips to 0..255 and drops the fraction. NaN gives 0.
 inline uint8_t ToLevel(float value) {
@@ -48,6 +41,63 @@ inline Pixel WithHueShifted(Pixel pixel, float turns) {
   const float place = sixths - 6 * std::floor(sixths * (1.0f / 6));  // red is at 0, green at 2 and blue at 4
   auto channel = [=](float drop) { return high - spread * Clip(drop, 0, 1); };
   return {channel(2 - std::fabs(place - 3)), channel(std::fabs(place - 2) - 1), channel(std::fabs(place - 4) - 1)};
+}
+
+template <class T, class Function>
+void ChangePlanes(T* __restrict red, T* __restrict green, T* __restrict blue, int64_t pixels, Function function) {
+  auto stored = [](float value) {
+    if constexpr (std::is_same_v<T, float>) {
+      return value;
+    } else {
+      return ToLevel(value);
+    }
+  };
+  for (int64_t i = 0; i < pixels; ++i) {
+    const Pixel pixel = function(Pixel{1.0f * red[i], 1.0f * green[i], 1.0f * blue[i]});
+    red[i] = stored(pixel.red);
+    green[i] = stored(pixel.green);
+    blue[i] = stored(pixel.blue);
+  }
+}
+
+// Replaces each pixel by a function of it. uint8 is clipped, and loses its fraction.
+template <class T, class Function>
+void ChangePixels(Canvas& canvas, Function function) {
+  T* planes = canvas.Change<T>(Layout::kPlanes);
+  const int64_t pixels = canvas.pixels();
+  Vectorized([=] { ChangePlanes(planes, planes + pixels, planes + 2 * pixels, pixels, function); });
+}
+
+// Replaces each value by a function of it.
+template <class T, class Function>
+void ChangeValues(Canvas& canvas, Function function) {
+  T* values = canvas.Change<T>(Layout::kEither);
+  Vectorized([values, function, count = canvas.count()] { std::transform(values, values + count, values, function); });
+}
+
+// The mean of each channel.
+template <class T>
+Pixel MeanOf(Canvas& canvas) {
+  constexpr int kLanes = 32;           // each has a sum of its own, so the order is the same at any vector width
+  constexpr int kBlock = 32 * kLanes;  // few enough values to add up in float32
+  const int64_t pixels = canvas.pixels();
+  auto mean = [=](const T* plane) {
+    double sum = 0;
+    int64_t start = 0;
+    for (; start + kBlock <= pixels; start += kBlock) {
+      float lanes[kLanes] = {};
+      for (const T* part = plane + start; part < plane + start + kBlock; part += kLanes) {
+        for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += part[lane];
+      }
+      for (const float lane : lanes) sum += lane;
+    }
+    for (; start < pixels; ++start) sum += plane[start];
+    return static_cast<float>(sum / static_cast<double>(pixels));
+  };
+  const T* planes = canvas.Read<T>(Layout::kPlanes);
+  Pixel means;
+  Vectorized([&] { means = {mean(planes), mean(planes + pixels), mean(planes + 2 * pixels)}; });
+  return means;
 }
 
 }  // namespace ginfeed
