@@ -52,7 +52,7 @@ def results():
     for number, file in enumerate(seeds()):
         pixels, is_decoded = native.ops().ginfeed_decode_jpeg(file, [], 1)
         yield f"JPEG {number} {bool(is_decoded)}", pixels
-    for preset in ("imagenet.gin", "photos.gin", "simclr.gin", "segmentation.gin"):  # each resizes in another way
+    for preset in ("imagenet.gin", "photos.gin", "simclr.gin", "segmentation.gin", "deit.gin"):  # each has its resize
         yield preset, ginfeed.load(preset, data="shapes:", batch_size=4).batch_at("train", 0)["image"]
 
 

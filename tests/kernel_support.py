@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from hypothesis import strategies as st
 
-from ginfeed.registry.kernels import native
+from ginfeed.registry.kernels import edits, native
 
 # Empty, one pixel wide or high, and around the widths of vectors and blocks.
 ODD_SIZES = [(0, 0), (0, 5), (5, 0), (1, 1), (1, 10_000), (10_000, 1), (2, 2), (3, 3), (32, 32), (3, 21), (3, 22)]
@@ -45,3 +45,9 @@ def random_image(size, dtype=np.uint8, seed=0, channels=3):
     levels = generator.integers(low, high + 1, (*size, channels))
     levels = np.where(generator.random((*size, 1)) < 0.1, levels[..., :1], levels)
     return (levels / 255 if dtype == np.float32 else levels).astype(dtype)
+
+
+def edited(image, edit, *arguments, dtype=None):
+    """What one native edit gives, whatever the image's size."""
+    native_ops()
+    return edits.apply(tf.constant(image), edit, *arguments, dtype=dtype).numpy()

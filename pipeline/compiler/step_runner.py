@@ -208,7 +208,9 @@ class StepRunner:
         return True
 
     def _run(self, step: Step, example: Any, view: int, edits: bool = False) -> Any:
-        table, values = self._next_table() if self._next_table and (edits or self._may_be_native(step)) else (None, None)
+        table, values = (
+            self._next_table() if self._next_table and (edits or self._may_be_native(step)) else (None, None)
+        )
 
         def call(example: Any, metadata: RowMetadata, inputs: Example, values: Any) -> tuple[Any, list[tf.Tensor]]:
             self._state.conditions, self._state.ahead = Conditions(), (table, values) if table else None

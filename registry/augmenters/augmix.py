@@ -65,7 +65,9 @@ def augmix(
         def add_branch(sums: Example, branch_ctx: Context, branch: tf.Tensor) -> Example:
             weight = mix_weight * tf.gather(weights, branch)
             result = branch_ctx.repeat(
-                branch_ctx.integer("depth", 1, _MOST_DEPTH + 1) if isinstance(depth, int) and depth < 0 else depth, apply_op, clean
+                branch_ctx.integer("depth", 1, _MOST_DEPTH + 1) if isinstance(depth, int) and depth < 0 else depth,
+                apply_op,
+                clean,
             )
             return {name: sums[name] + weight * tf.cast(result[name], tf.float32) for name in names}
 

@@ -80,7 +80,9 @@ class LazyImage(NamedTuple):
     def draft(self) -> edits.Draft:
         """What an editing step gets in its place."""
         last = self.transforms[-1] if self.transforms else None
-        return edits.Draft(self.size, self.origin.shape[2], last.dtype if isinstance(last, Edits) else self.origin.dtype)
+        return edits.Draft(
+            self.size, self.origin.shape[2], last.dtype if isinstance(last, Edits) else self.origin.dtype
+        )
 
     def edited(self, draft: edits.Draft) -> "LazyImage":
         """This image with the edits that were added to its draft."""

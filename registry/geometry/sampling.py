@@ -113,7 +113,14 @@ class Sampler:
         is_float = any(isinstance(each, Resize | Rescale) for each in transforms) or pad.needs_float(pixels.dtype)
         is_rounded = any(isinstance(each, Resize) and each.rounded for each in transforms)
         dtype = tf.uint8 if is_rounded else tf.float32 if is_float else pixels.dtype
-        return cls(shape=shape, dtype=dtype, is_rounded=is_rounded, fill=cast(float, pad.fill), rescale=rescale, has_edits=has_edits)
+        return cls(
+            shape=shape,
+            dtype=dtype,
+            is_rounded=is_rounded,
+            fill=cast(float, pad.fill),
+            rescale=rescale,
+            has_edits=has_edits,
+        )
 
     def __call__(self, pixels: tf.Tensor, table: tf.Tensor, extra: tf.Tensor | None = None) -> tf.Tensor:
         """The transformed image. It fails if a transform is out of bounds."""

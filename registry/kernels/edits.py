@@ -1,7 +1,7 @@
 """Edits: colour changes, blurs, warps and erasing as rows of a table, which one native call runs on an image.
 
-A table is a float32 vector. An edit in it is its `Edit`, the number of its arguments, and those. Zeros between edits are
-padding. So which edit a row gets is a number, and no branch of a graph. Each kernel that adds one holds its twin.
+A table is a float32 vector. An edit in it is its `Edit`, the number of its arguments, and those. Zeros between edits
+are padding. So which edit a row gets is a number, and no branch of a graph. Each kernel that adds one holds its twin.
 """
 
 import dataclasses

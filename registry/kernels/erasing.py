@@ -12,7 +12,7 @@ from ginfeed.registry.kernels.resample import image_size
 
 
 class Paint(NamedTuple):
-    """A value becomes `clip(noise * std + mean, low, high) * gain`. The first two may have a number for each channel."""
+    """A value becomes `clip(noise * std + mean, low, high) * gain`. The first two may differ by channel."""
 
     mean: float | tuple[float, ...]
     std: float | tuple[float, ...]

@@ -29,7 +29,7 @@ def step(function: Function) -> Function:
 
 
 def only_edits(bound: BoundEntry) -> bool:
-    """Whether a step is marked, and so are all in its arguments. A scheduled count would leave a table's length open."""
+    """Whether a step is marked, and all in its arguments. A scheduled count would leave a table's length open."""
     if bound.entry.family == "schedule":
         return not getattr(bound, "is_integer", False)
     inner = [value for value in tf.nest.flatten(list(bound.arguments.values())) if isinstance(value, BoundEntry)]

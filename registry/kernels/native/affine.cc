@@ -306,9 +306,9 @@ void AffineOp(const Call& call) {
 
 [[maybe_unused]] const bool kRegistered =
     Register<AffineOp>({"GinfeedAffine",
-                      {"image: T", "matrix: float", "fill: T", "border: int32", "taps: int32", "size: int32"},
-                      {"result: T"},
-                      {"T: {uint8, int32, float}"}});
+                        {"image: T", "matrix: float", "fill: T", "border: int32", "taps: int32", "size: int32"},
+                        {"result: T"},
+                        {"T: {uint8, int32, float}"}});
 
 }  // namespace
 

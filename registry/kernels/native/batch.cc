@@ -9,6 +9,7 @@
 #include <new>
 
 #include "op.h"
+#include "simd.h"
 
 namespace ginfeed {
 namespace {
@@ -77,7 +78,13 @@ void WriteRow(const Call& call) {
           "the values do not have the shape of the batch's rows");
   const int64_t number = row.scalar<int32_t>(), bytes = BytesOf(values.dtype(), values.shape());
   Require(number >= 0 && number < batch.side(0), "the row is outside the batch");
-  if (bytes > 0) std::memmove(static_cast<char*>(batch.bytes()) + number * bytes, values.bytes(), bytes);
+  char* target = static_cast<char*>(batch.bytes()) + number * bytes;
+  if (bytes * batch.side(0) >= kStreamedBytes) {
+    Stream(values.bytes(), bytes, target);
+    FinishStreaming();
+  } else if (bytes > 0) {
+    std::memmove(target, values.bytes(), bytes);
+  }
   call.SetOutput(0, row);
 }
 

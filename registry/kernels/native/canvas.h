@@ -41,7 +41,8 @@ class Canvas {
     if (layout == Layout::kEither || layout == layout_) return from;
     T* to = Replace<T>();
     const int64_t size = pixels();
-    Vectorized([=] { layout == Layout::kPlanes ? Split(from, size, to, to + size, to + 2 * size) : Join(from, size, to); });
+    Vectorized(
+        [=] { layout == Layout::kPlanes ? Split(from, size, to, to + size, to + 2 * size) : Join(from, size, to); });
     layout_ = layout;
     return to;
   }
@@ -70,7 +71,8 @@ class Canvas {
   };
 
   template <class T>
-  static void Split(const T* __restrict from, int64_t size, T* __restrict red, T* __restrict green, T* __restrict blue) {
+  static void Split(const T* __restrict from, int64_t size, T* __restrict red, T* __restrict green,
+                    T* __restrict blue) {
     for (int64_t i = 0; i < size; ++i) {
       red[i] = from[kRgb * i];
       green[i] = from[kRgb * i + 1];

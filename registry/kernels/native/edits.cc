@@ -31,10 +31,10 @@ void AddWeighted(const uint8_t* __restrict values, int64_t count, float weight, 
 // These two are as in edits.py.
 enum Kind { kNone, kStartBlend, kAddToBlend, kEndBlend, kFirstFunction };
 constexpr void (*kFunctions[])(Canvas&, Arguments) = {
-    ToUint8,     ToFloat,        Invert,       Posterize,  Solarize,       SolarizeAdd,   Brightness,
-    Color,       Contrast,       Autocontrast, Equalize,   Sharpness,      PillowColor,   PillowContrast,
-    PillowHue,   FloatScale,     FloatGrayscale, FloatContrast, FloatSaturation, FloatHue, FloatClip,
-    Cutout,      Erase,          Hsv,          Blur,       Affine,
+    ToUint8,        ToFloat,       Invert,          Posterize, Solarize,    SolarizeAdd,    Brightness, Color,
+    Contrast,       Autocontrast,  Equalize,        Sharpness, PillowColor, PillowContrast, PillowHue,  FloatScale,
+    FloatGrayscale, FloatContrast, FloatSaturation, FloatHue,  FloatClip,   Cutout,         Erase,      Hsv,
+    Blur,           Affine,
 };
 constexpr int64_t kKinds = kFirstFunction + std::size(kFunctions);
 

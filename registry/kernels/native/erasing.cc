@@ -34,7 +34,7 @@ float Polynomial(const float (&terms)[kCount], float x) {
 
 // `_normal` of draws.py, with the inverse error function of Giles (2010), as in XLA.
 float Normal(uint64_t bits) {
-  constexpr float kMiddle[] = {2.81022636e-08f, 3.43273939e-07f,  -3.5233877e-06f, -4.39150654e-06f, 0.00021858087f,
+  constexpr float kMiddle[] = {2.81022636e-08f, 3.43273939e-07f, -3.5233877e-06f, -4.39150654e-06f, 0.00021858087f,
                                -0.00125372503f, -0.00417768164f, 0.246640727f,    1.50140941f};
   constexpr float kTails[] = {-0.000200214257f, 0.000100950558f, 0.00134934322f, -0.00367342844f, 0.00573950773f,
                               -0.0076224613f,   0.00943887047f,  1.00167406f,    2.83297682f};

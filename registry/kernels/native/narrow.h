@@ -1,6 +1,7 @@
 // Conversions from float32 to each dtype that a batch can have, written so that they vectorise. Ties go to even.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -22,9 +23,15 @@ To BitCast(From value) {
 
 inline void Narrow(float value, float& out) { out = value; }
 
+// Clips to 0..255, and makes NaN 0. Compilers vectorise this on the bits far better than two comparisons of floats.
+inline float ClipToLevels(float value) {
+  const int32_t positive = BitCast<int32_t>(value) & -static_cast<int32_t>(value > 0);
+  return BitCast<float>(std::min(positive, BitCast<int32_t>(255.0f)));
+}
+
 inline void Narrow(float value, uint8_t& out) {
-  const float positive = value > 0 ? value : 0, clipped = positive < 255 ? positive : 255;  // NaN becomes 0
-  out = static_cast<uint8_t>(BitCast<uint32_t>(clipped + 0x1p23f));  // the sum has no bits left for a fraction
+  out = static_cast<uint8_t>(
+      BitCast<uint32_t>(ClipToLevels(value) + 0x1p23f));  // the sum has no bits left for a fraction
 }
 
 inline void Narrow(float value, Bfloat16& out) {

@@ -17,7 +17,11 @@ namespace {
 class Job {
  public:
   explicit Job(const Call& call)
-      : pixels_(call.Input(0)), transforms_(call.Input(1)), corner_(call.Input(2)), scaling_(call.Input(3)), edits_(call.Input(6)) {
+      : pixels_(call.Input(0)),
+        transforms_(call.Input(1)),
+        corner_(call.Input(2)),
+        scaling_(call.Input(3)),
+        edits_(call.Input(6)) {
     const Shape& shape = pixels_.shape();
     if (is_many()) {
       transforms_.RequireShape({shape[0], kAny, kTransformFields});
@@ -47,14 +51,17 @@ class Job {
   }
 
   // Writes the images from `out[first]` on. One whose transforms do not fit it becomes zeros.
-  void RenderAll(DType dtype, void* out, int64_t first, int64_t height, int64_t width, bool* fits) const {
-    auto into = [&](auto* typed) { RenderEach(typed + first * height * width * channels_, height, width, fits); };
+  void RenderAll(DType dtype, void* out, int64_t first, int64_t height, int64_t width, bool streams, bool* fits) const {
+    auto into = [&](auto* typed) {
+      RenderEach(typed + first * height * width * channels_, height, width, streams, fits);
+    };
     if (pixels_.dtype() == DType::kInt32) {
       Require(dtype == DType::kInt32 && fill_ >= INT32_MIN && fill_ <= INT32_MAX, "a mask and its fill stay int32");
       Require(!is_planar_, "a mask's channels stay last");
       return into(static_cast<int32_t*>(out));
     }
-    Require(pixels_.dtype() == DType::kUint8 || pixels_.dtype() == DType::kFloat, "an image has a dtype that the op does not take");
+    Require(pixels_.dtype() == DType::kUint8 || pixels_.dtype() == DType::kFloat,
+            "an image has a dtype that the op does not take");
     if (dtype == DType::kFloat) return into(static_cast<float*>(out));
     if (dtype == DType::kUint8) return into(static_cast<uint8_t*>(out));
     if (dtype == DType::kBfloat16) return into(static_cast<Bfloat16*>(out));
@@ -64,11 +71,11 @@ class Job {
 
  private:
   template <class Out>
-  void RenderEach(Out* out, int64_t height, int64_t width, bool* fits) const {
+  void RenderEach(Out* out, int64_t height, int64_t width, bool streams, bool* fits) const {
     const int64_t size = height * width * channels_, length = edits_.shape().back();
     const int64_t bytes = BytesOf(pixels_.dtype(), {height_, width_, channels_});
     Resampler resampler(size ? width : 0, channels_, scaling_.data<float>(), scaling_.data<float>() + channels_,
-                        is_planar_);
+                        is_planar_, streams);
     Editor editor(height_, width_, channels_);
     for (int64_t image = 0; image < count(); ++image, out += size) {
       const Axes axes = AxesOf(image);
@@ -133,7 +140,7 @@ void Render(const Call& call) {
   Require(!job.is_many(), "several images need a batch to be written into");
   const Axes axes = job.AxesOf(0);
   const Tensor image = call.Output(0, job.ShapeOf(axes.rows.length, axes.columns.length));
-  job.RenderAll(image.dtype(), image.bytes(), 0, axes.rows.length, axes.columns.length,
+  job.RenderAll(image.dtype(), image.bytes(), 0, axes.rows.length, axes.columns.length, false,
                 call.Output(1, {}).data<bool>());
 }
 
@@ -148,16 +155,17 @@ void RenderInto(const Call& call) {
   batch.RequireShape({kAny, image[0], image[1], image[2]});
   Require(row >= 0 && row + job.count() <= batch.side(0), "the row is outside the batch");
   const Tensor fits = call.Output(0, job.is_many() ? Shape{job.count()} : Shape{});
-  job.RenderAll(batch.dtype(), batch.bytes(), row, height, width, fits.data<bool>());
+  const bool streams = BytesOf(batch.dtype(), batch.shape()) >= kStreamedBytes;
+  job.RenderAll(batch.dtype(), batch.bytes(), row, height, width, streams, fits.data<bool>());
 }
 
 [[maybe_unused]] const bool kRegistered[] = {
     Register<Window>({"GinfeedWindow", {"transforms: int32"}, {"window: int32"}, {}}),
-    Register<Render>(
-        {"GinfeedRender",
-         {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double", "channels_first: bool", "edits: float"},
-         {"image: dtype", "fits: bool"},
-         {"T: type", "dtype: type"}}),
+    Register<Render>({"GinfeedRender",
+                      {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double",
+                       "channels_first: bool", "edits: float"},
+                      {"image: dtype", "fits: bool"},
+                      {"T: type", "dtype: type"}}),
     Register<RenderInto>({"GinfeedRenderInto",
                           {"pixels: T", "transforms: int32", "corner: int32", "scaling: float", "fill: double",
                            "channels_first: bool", "edits: float", "batch: dtype", "row: int32"},

@@ -1,13 +1,16 @@
-// The pixel loops of render.cc. A row of the output is blended down, then across, then normalised and stored.
+// The pixel loops of render.cc. A row of the output is blended along both axes, and then normalised and stored.
 // Blends add up differences from their first tap. That keeps a flat area exact, for steps that drop fractions.
 #pragma once
 
 #include <algorithm>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
+#include "byte_rows.h"
 #include "narrow.h"
+#include "simd.h"
 #include "taps.h"
 #include "vectors.h"
 
@@ -24,12 +27,14 @@ struct Source {
 class Resampler {
  public:
   // Each value becomes `(value - offsets[channel]) * factors[channel]`. With `is_planar`, the result is [C, H, W].
-  Resampler(int64_t width, int64_t channels, const float* offsets, const float* factors, bool is_planar)
+  Resampler(int64_t width, int64_t channels, const float* offsets, const float* factors, bool is_planar, bool streams)
       : channels_(channels),
         is_planar_(is_planar),
+        streams_(streams),
         offsets_(width * channels),
         factors_(width * channels),
-        line_(width * channels + kLanes) {
+        line_(width * channels + kSpare),
+        staged_(streams ? width * channels : 0) {
     for (int64_t i = 0; i < width * channels; i += channels) {
       std::copy_n(offsets, channels, &offsets_[i]);
       std::copy_n(factors, channels, &factors_[i]);
@@ -50,29 +55,37 @@ class Resampler {
     const int64_t read = across_.window.size() * channels_;
     const int64_t planes = is_planar_ ? channels_ : 1, depth = channels_ / planes;  // values of a pixel in each plane
     const int64_t written = columns.length * depth, plane = rows.length * written;
-    const bool is_straight = columns.is_straight();
-    blended_.assign(read + across_.most * channels_ + kLanes, 0);  // taps of no weight read past the window
+    bool is_across_first = false;
+    if constexpr (std::is_same_v<In, uint8_t>) is_across_first = !columns.is_straight() && PrepareRing();
+    if (!is_across_first) blended_.assign(read + across_.most * channels_ + kSpare, 0);  // taps of no weight read on
     float* inside = &line_[columns.begin * channels_];
     std::fill(line_.begin(), line_.end(), fill);
     for (int64_t y = 0; y < rows.length; ++y) {
-      // A batch is too large for any cache. Its next row can be on its way while this one is computed.
-      Out* row = out + y * written;
-      for (int64_t p = 0; p < planes && y + 1 < rows.length; ++p) Prefetch(row + p * plane + written, written);
       if (y == rows.end) std::fill(line_.begin(), line_.end(), fill);
       const bool is_inside = y >= rows.begin && y < rows.end && read > 0;
-      if (is_inside) {
-        BlendDown(source, y - rows.begin, read, is_straight ? inside : blended_.data());
-        if (!is_straight) BlendAcross(inside, fill);
+      if (is_inside && is_across_first) {
+        if constexpr (std::is_same_v<In, uint8_t>) BlendAcrossThenDown(source, y - rows.begin, inside, fill);
+      } else if (is_inside) {
+        const In* first = source.corner + down_.firsts[y - rows.begin] * source.stride;
+        auto row_at = [=](int64_t tap) { return first + tap * source.stride; };
+        BlendDown(row_at, y - rows.begin, read, columns.is_straight() ? inside : blended_.data());
+        if (!columns.is_straight()) BlendAcross(inside, fill);
       }
-      planes > 1 ? StorePlanes(written, plane, row)
+      Out* row = streams_ ? reinterpret_cast<Out*>(staged_.data()) : out + y * written;
+      const int64_t stride = streams_ ? written : plane;
+      planes > 1 ? StorePlanes(written, stride, row)
                  : Store(line_.data(), offsets_.data(), factors_.data(), written, row);
-      for (int64_t p = 0; p < planes && rows.is_padded_late; ++p, row += plane) {
-        Out padding;
-        Narrow(fill, padding);
-        std::fill_n(row, is_inside ? columns.begin * depth : written, padding);
-        if (is_inside) std::fill(row + columns.end * depth, row + written, padding);
+      for (int64_t p = 0; p < planes; ++p, row += stride) {
+        if (rows.is_padded_late) {
+          Out padding;
+          Narrow(fill, padding);
+          std::fill_n(row, is_inside ? columns.begin * depth : written, padding);
+          if (is_inside) std::fill(row + columns.end * depth, row + written, padding);
+        }
+        if (streams_) Stream(row, written * sizeof(Out), out + p * plane + y * written);
       }
     }
+    if (streams_) FinishStreaming();
   }
 
   // Masks take the nearest pixel, and never pass through a float.
@@ -81,8 +94,8 @@ class Resampler {
   }
 
  private:
-  static constexpr int kLanes = 4, kCacheLine = 64;
-  using Pixel = Floats4;  // RGB and a lane to spare
+  static constexpr int kSpare = 8;  // values that a loop may read or write past a row's end
+  using Pixel = Floats4;            // RGB and a lane to spare
 
   template <class T>
   void CopyNearest(const Axes& axes, Source<T> source, T fill, T* out) {
@@ -92,7 +105,6 @@ class Resampler {
     const int64_t count = columns.end - columns.begin, channels = channels_, written = columns.length * channels;
     const int64_t* firsts = across_.firsts.data();
     for (int64_t y = 0; y < rows.length; ++y, out += written) {
-      if (y + 1 < rows.length) Prefetch(out + written, written);
       const bool is_padding = y < rows.begin || y >= rows.end || count == 0;
       if (is_padding || count < columns.length) std::fill_n(out, written, fill);
       if (is_padding) continue;
@@ -115,39 +127,73 @@ class Resampler {
     }
   }
 
-  template <class In>
-  void BlendDown(Source<In> source, int64_t y, int64_t length, float* line) const {
-    const In* base = source.corner + down_.firsts[y] * source.stride;
+  // Whether uint8 is best blended across first, which is so unless the image shrinks a lot.
+  bool PrepareRing() {
+    const auto rows = static_cast<int64_t>(down_.firsts.size());
+    const bool is_cheap = std::min(down_.window.size(), rows * down_.most) <= 2 * rows;
+    if (!is_cheap || across_.firsts.empty() || !byte_rows_.Prepare(across_, channels_)) return false;
+    size_t slots = 1;
+    while (static_cast<int64_t>(slots) < down_.most) slots *= 2;
+    held_.assign(slots, -1);
+    ring_.resize(slots * byte_rows_.length());
+    return true;
+  }
+
+  void BlendAcrossThenDown(Source<uint8_t> source, int64_t y, float* line, float fill) {
+    const int64_t count = across_.firsts.size() * channels_;
+    const int64_t first = down_.firsts[y], last_slot = held_.size() - 1, length = byte_rows_.length();
+    if (down_.most == 1) {
+      byte_rows_.Resample(source.corner + first * source.stride, line);
+      return std::fill(line + count, line + length, fill);
+    }
+    auto row_at = [=, ring = ring_.data()](int64_t tap) { return ring + ((first + tap) & last_slot) * length; };
+    for (int64_t tap = 0; tap < down_.counts[y]; ++tap) {
+      if (std::exchange(held_[(first + tap) & last_slot], first + tap) == first + tap) continue;
+      byte_rows_.Resample(source.corner + (first + tap) * source.stride, row_at(tap));
+    }
+    BlendDown(row_at, y, count, line);
+  }
+
+  // `row_at` gives the values of each tap.
+  template <class RowAt>
+  void BlendDown(RowAt row_at, int64_t y, int64_t length, float* line) const {
     const float* weights = &down_.weights[y * down_.most];
     const int64_t count = down_.counts[y];
     switch (count) {
       case 1:
-        return AddRows<0, false>(base, source.stride, 1, weights, length, line);
+        return AddRows<0, false>(row_at, 1, weights, length, line);
       case 2:
-        return AddRows<1, false>(base, source.stride, 1, weights, length, line);
+        return AddRows<1, false>(row_at, 1, weights, length, line);
       case 3:
-        return AddRows<2, false>(base, source.stride, 1, weights, length, line);
+        return AddRows<2, false>(row_at, 1, weights, length, line);
     }
-    AddRows<3, false>(base, source.stride, 1, weights, length, line);
+    AddRows<3, false>(row_at, 1, weights, length, line);
     int64_t tap = 4;
-    for (; tap + 3 <= count; tap += 3) AddRows<3, true>(base, source.stride, tap, weights, length, line);
-    for (; tap < count; ++tap) AddRows<1, true>(base, source.stride, tap, weights, length, line);
+    for (; tap + 3 <= count; tap += 3) AddRows<3, true>(row_at, tap, weights, length, line);
+    if (tap + 2 == count) return AddRows<2, true>(row_at, tap, weights, length, line);
+    if (tap + 1 == count) return AddRows<1, true>(row_at, tap, weights, length, line);
   }
 
   // Adds `kCount` taps, from `first` on, to the base row or to what `line` holds already.
-  template <int kCount, bool kContinues, class In>
-  static void AddRows(const In* __restrict base, int64_t stride, int64_t first, const float* __restrict weights,
-                      int64_t length, float* __restrict line) {
+  template <int kCount, bool kContinues, class RowAt>
+  static void AddRows(RowAt row_at, int64_t first, const float* __restrict weights, int64_t length,
+                      float* __restrict line) {
+    decltype(row_at(0)) rows[kCount + 1] = {row_at(0)};
+    float own[kCount + 1] = {};
+    for (int k = 1; k <= kCount; ++k) {
+      rows[k] = row_at(first + k - 1);
+      own[k] = weights[first + k - 1];
+    }
     int64_t i = 0;
     auto add_while_one_fits = [&](auto& sum) {
       auto start = sum, tap = sum;
       for (constexpr int64_t kStep = sizeof sum / sizeof(float); i + kStep <= length; i += kStep) {
-        Load(base + i, start);
+        Load(rows[0] + i, start);
         sum = start;
         if (kContinues) Load(line + i, sum);
-        for (int k = 0; k < kCount; ++k) {
-          Load(base + (first + k) * stride + i, tap);
-          sum += (tap - start) * weights[first + k];
+        for (int k = 1; k <= kCount; ++k) {
+          Load(rows[k] + i, tap);
+          sum += (tap - start) * own[k];
         }
         std::memcpy(line + i, &sum, sizeof sum);
       }
@@ -204,11 +250,6 @@ class Resampler {
   }
 
   template <class Out>
-  static void Prefetch(const Out* out, int64_t length) {
-    for (int64_t i = 0; i < length; i += kCacheLine / sizeof(Out)) __builtin_prefetch(out + i, 1);
-  }
-
-  template <class Out>
   static void Store(const float* __restrict line, const float* __restrict offsets, const float* __restrict factors,
                     int64_t length, Out* __restrict out) {
     for (int64_t i = 0; i < length; ++i) Narrow((line[i] - offsets[i]) * factors[i], out[i]);
@@ -236,11 +277,15 @@ class Resampler {
   }
 
   int64_t channels_;
-  bool is_planar_;
+  bool is_planar_, streams_;
   bool rescales_ = false;
   Taps down_, across_;
   std::vector<float> offsets_, factors_;  // repeated along a row, so that normalising vectorises
   std::vector<float> blended_, line_;     // a row of the source's window, and one of the output
+  std::vector<float> staged_;             // room for a row of any dtype, on its way past the caches
+  ByteRows byte_rows_;
+  std::vector<float> ring_;    // the last rows of the source that it has resampled,
+  std::vector<int64_t> held_;  // and their numbers
 };
 
 }  // namespace ginfeed

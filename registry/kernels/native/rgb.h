@@ -7,13 +7,12 @@
 #include <type_traits>
 
 #include "canvas.h"
+#include "narrow.h"
 
 namespace ginfeed {
 
 // Clips to 0..255 and drops the fraction. NaN gives 0.
-inline uint8_t ToLevel(float value) {
-  return static_cast<uint8_t>(static_cast<int32_t>(std::min(255.0f, std::max(0.0f, value))));
-}
+inline uint8_t ToLevel(float value) { return static_cast<uint8_t>(static_cast<int32_t>(ClipToLevels(value))); }
 
 inline float Gray(float red, float green, float blue) { return red * 0.2989f + green * 0.5870f + blue * 0.1140f; }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "simd.h"
+
 namespace ginfeed {
 namespace {
 
@@ -75,6 +77,10 @@ Span WindowOf(const Axis& axis) {
 }
 
 void Taps::Compute(const Axis& axis) {
+  Vectorized([&] { Fill(axis); });  // for the instructions that round
+}
+
+void Taps::Fill(const Axis& axis) {
   const int64_t positions = axis.end - axis.begin;
   window = WindowOf(axis);
   firsts.resize(positions);

@@ -25,6 +25,9 @@ struct Taps {
   std::vector<float> weights;  // [positions, most], filled up with zeros
 
   void Compute(const Axis& axis);
+
+ private:
+  void Fill(const Axis& axis);
 };
 
 }  // namespace ginfeed

@@ -6,11 +6,12 @@ import scipy.ndimage
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_support import ODD_SIZES, native_and_twin, native_ops, random_image, seeds, sizes
+from kernel_support import ODD_SIZES, edited, native_and_twin, random_image, seeds, sizes
 from PIL import Image, ImageEnhance
 
 from ginfeed.registry.kernels import blur, color_pillow
 from ginfeed.registry.kernels.borders import BORDERS
+from ginfeed.registry.kernels.edits import Edit
 
 # What adding up float32 in another order changes.
 TOLERANCES = {np.float32: 2e-6, np.uint8: 1}
@@ -38,7 +39,7 @@ def test_blur_matches_its_twin_with_any_channels_sigma_and_radius(dtype, size, s
 def test_blur_matches_scipy_at_extreme_sigmas(sigma, radius, border, mode):
     image = random_image((40, 50), np.float32)
     expected = scipy.ndimage.gaussian_filter(image.astype(float), sigma, mode=mode, radius=radius, axes=(0, 1))
-    found = native_ops().ginfeed_blur(image, blur.gaussian(float(sigma), radius), border)
+    found = edited(image, Edit.BLUR, border, blur.gaussian(float(sigma), radius))
     np.testing.assert_allclose(found, expected, rtol=0, atol=TOLERANCES[np.float32])
 
 

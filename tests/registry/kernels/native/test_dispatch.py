@@ -9,6 +9,7 @@ from kernel_support import native_ops
 
 from ginfeed.registry.kernels import blur, color_float, color_pillow, color_uint8, native
 from ginfeed.registry.kernels.affine import affine
+from ginfeed.registry.kernels.edits import Edit
 
 IDENTITY = np.eye(2, 3, dtype=np.float32)
 KERNELS = [
@@ -32,22 +33,10 @@ KERNELS = [
     *((affine, dtype, (IDENTITY, 0)) for dtype in (tf.uint8, tf.int32, tf.float32)),
 ]
 
-UINT8, FLOAT = np.ones([4, 5, 3], np.uint8), np.ones([4, 5, 3], np.float32)
-ONE, YES = np.float32(1), np.True_
+FLOAT = np.ones([4, 5, 3], np.float32)
 VALID_INPUTS = {
-    "histogram": [UINT8],
-    "look_up": [UINT8, np.ones([3, 256], np.uint8)],
-    "color": [UINT8, ONE],
-    "sharpness": [UINT8, ONE, YES],
-    "cutout": [UINT8, np.ones(4, np.int32), np.uint8(1)],
-    "channel_means": [FLOAT],
-    "scale_and_shift": [FLOAT, np.ones(3, np.float32), ONE, ONE, YES],
-    "grayscale": [FLOAT],
-    "saturation": [FLOAT, ONE, YES],
-    "hue": [FLOAT, ONE, YES],
-    "blur": [FLOAT, np.ones(2, np.float32), np.int32(1)],
+    "edit": [FLOAT, np.float32([Edit.FLOAT_CLIP, 1, 255])],
     "affine": [FLOAT, IDENTITY, np.ones(3, np.float32), np.int32(1), np.int32(1), np.zeros(2, np.int32)],
-    "jitter": [UINT8, np.ones(2, np.int32), np.ones(2, np.float32)],
 }
 
 
@@ -84,7 +73,8 @@ def test_other_dtypes_ranks_and_channels_take_the_twin():
 
 
 def run(name, inputs):
-    return getattr(native_ops(), f"ginfeed_{name}")(*map(tf.constant, inputs))
+    attributes = {"dtype": tf.float32} if name == "edit" else {}
+    return getattr(native_ops(), f"ginfeed_{name}")(*map(tf.convert_to_tensor, inputs), **attributes)
 
 
 @pytest.mark.parametrize("name", VALID_INPUTS)
@@ -92,23 +82,24 @@ def run(name, inputs):
 def test_an_input_of_a_wrong_shape_is_an_error(name, data, shape):
     inputs = list(VALID_INPUTS[name])
     number = data.draw(st.integers(0, len(inputs) - 1))
-    is_image = number == 0 and len(shape) == 3 and (shape[2] == 3 or name == "blur")
-    is_kernel = name == "blur" and len(shape) == 1 and shape[0]
-    is_other = number == 1 and (is_kernel or (name == "affine" and shape == [3, 3]))
-    is_valid = is_image or is_other or tuple(shape) == inputs[number].shape
-    inputs[number] = np.ones(shape, inputs[number].dtype)
+    if name == "edit":
+        is_valid = len(shape) == (3, 1)[number]
+    else:
+        is_image = number == 0 and len(shape) == 3 and shape[2] == 3
+        is_valid = is_image or (number == 1 and shape == [3, 3]) or tuple(shape) == inputs[number].shape
+    inputs[number] = np.full(shape, name != "edit" or number == 0, inputs[number].dtype)
+    if is_valid and name == "edit" and number == 0 and shape[2] != 3:
+        inputs[1] = np.float32([])  # the edit needs RGB
     if is_valid:
         run(name, inputs)
     else:
-        with pytest.raises(
-            tf.errors.InvalidArgumentError, match=r"has the shape .* and needs|needs a weight|must be 2 by 3"
-        ):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"has the shape .* and needs|must be 2 by 3"):
             run(name, inputs)
 
 
-@pytest.mark.parametrize("name", [*VALID_INPUTS, "to_uint8"])
+@pytest.mark.parametrize("name", VALID_INPUTS)
 def test_an_input_of_a_wrong_dtype_is_an_error(name):
-    inputs = VALID_INPUTS.get(name, [FLOAT])
+    inputs = VALID_INPUTS[name]
     for number, valid in enumerate(inputs):
         for dtype in (np.int16, bytes):
             with pytest.raises(tf.errors.InvalidArgumentError):
@@ -119,14 +110,13 @@ def test_an_input_of_a_wrong_dtype_is_an_error(name):
 def test_an_empty_image_with_a_huge_side_takes_no_time_or_memory(name):
     image, *others = VALID_INPUTS[name]
     for shape in ([2**40, 0, 3], [0, 2**40, 3]):
-        result = getattr(native_ops(), f"ginfeed_{name}")(tf.zeros(shape, image.dtype), *map(tf.constant, others))
-        assert result.shape == {"histogram": [3, 256], "channel_means": [3]}.get(name, shape)
+        assert run(name, [tf.zeros(shape, image.dtype), *others]).shape == shape
 
 
-@pytest.mark.parametrize(("name", "number"), [("blur", 2), ("affine", 3), ("affine", 4), ("jitter", 1)])
+@pytest.mark.parametrize("number", [3, 4])
 @pytest.mark.parametrize("value", [-1, 5])
-def test_a_choice_out_of_range_is_an_error(name, number, value):
-    inputs = list(VALID_INPUTS[name])
-    inputs[number] = np.full_like(inputs[number], value)
+def test_a_border_or_a_filter_out_of_range_is_an_error(number, value):
+    inputs = list(VALID_INPUTS["affine"])
+    inputs[number] = np.int32(value)
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"unknown kind|must be"):
-        run(name, inputs)
+        run("affine", inputs)

@@ -5,9 +5,10 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_support import ODD_SIZES, native_and_twin, native_ops, random_image, seeds, sizes
+from kernel_support import ODD_SIZES, edited, native_and_twin, random_image, seeds, sizes
 
 from ginfeed.registry.kernels import color_float
+from ginfeed.registry.kernels.edits import Edit
 
 # The twins multiply some amounts in Python, so these are exact in few bits.
 AMOUNTS = {
@@ -42,7 +43,7 @@ def test_matches_its_twin_with_any_amount_also_outside_the_range(name, size, see
 @given(seeds, st.floats(-1, 1))
 def test_hue_matches_tf_image(seed, turns):
     image = random_image((9, 11), np.float32, seed)
-    found = native_ops().ginfeed_hue(image, turns, False)
+    found = edited(image, Edit.FLOAT_HUE, turns, False)
     np.testing.assert_allclose(found, tf.image.adjust_hue(image, turns), rtol=0, atol=1e-5)
 
 

@@ -5,9 +5,10 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_support import ODD_SIZES, native_and_twin, native_ops, random_image, seeds, sizes
+from kernel_support import ODD_SIZES, edited, native_and_twin, random_image, seeds, sizes
 
 from ginfeed.registry.kernels.color_hsv import Amounts, distort
+from ginfeed.registry.kernels.edits import Edit
 
 gains = st.sampled_from([0.0, 1.0, 1e9]) | st.floats(0.125, 3, width=32)
 turns = st.sampled_from([0.0, -1e-9, 1e9]) | st.integers(-2000, 2000).map(lambda number: number / 1000)
@@ -43,4 +44,4 @@ def test_a_whole_turn_changes_no_colour():
 )
 def test_wrong_shapes_and_amounts_raise(shape, amounts):
     with pytest.raises(tf.errors.InvalidArgumentError):
-        native_ops().ginfeed_hsv(np.zeros(shape, np.uint8), list(amounts))
+        edited(np.zeros(shape, np.uint8), Edit.HSV, list(amounts))

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from kernel_support import ODD_SIZES, native_and_twin, native_ops, random_image, seeds, sizes
+from kernel_support import ODD_SIZES, edited, native_and_twin, random_image, seeds, sizes
 
 from ginfeed.registry.kernels import color_uint8
+from ginfeed.registry.kernels.edits import Edit
 
 factors = st.floats(0, 4, width=32)
 thresholds = st.integers(0, 256)
@@ -54,11 +56,10 @@ def test_contrast_differs_from_its_twin_only_by_the_rounding_of_the_mean(size, s
     assert np.all(np.abs(found.astype(int) - expected) <= is_between_levels)
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-def test_channel_means_are_as_exact_as_float32(dtype):
+def test_channel_means_are_as_exact_as_float32():
     for size in [(1, 1), (1, 10_000), (10_000, 1), (32, 32), (33, 31), (700, 500)]:
-        image = random_image(size, dtype)
-        found = native_ops().ginfeed_channel_means(image)
+        image = random_image(size, np.float32)
+        found = edited(image, Edit.FLOAT_CONTRAST, 0, False)[0, 0]
         np.testing.assert_allclose(found, image.mean((0, 1), np.float64), rtol=1e-6)
 
 
@@ -70,7 +71,8 @@ def test_to_uint8_equals_its_twin_at_any_rank(shape, seed):
 
 def test_to_uint8_clips_infinity_and_makes_nan_black():
     values = np.tile(np.float32([np.nan, -np.inf, np.inf, 1e30, -1e30, 254.999, 255]), 20)
-    assert native_ops().ginfeed_to_uint8(values).numpy().tolist() == [0, 0, 255, 255, 0, 254, 255] * 20
+    found = edited(values[None, :, None], Edit.TO_UINT8, dtype=tf.uint8)
+    assert found.ravel().tolist() == [0, 0, 255, 255, 0, 254, 255] * 20
 
 
 @pytest.mark.parametrize(
@@ -78,4 +80,4 @@ def test_to_uint8_clips_infinity_and_makes_nan_black():
     [([-(2**31), -(2**31), 2**31 - 1, 2**31 - 1], 20), ([3, 3, 1, 1], 0), ([0, 4, 4, 2], 0), ([4, 5, 9, 9], 0)],
 )
 def test_cutout_fills_only_the_part_of_a_box_that_is_in_the_image(box, filled):
-    assert native_ops().ginfeed_cutout(np.zeros([4, 5, 3], np.uint8), box, 1).numpy().sum() == 3 * filled
+    assert edited(np.zeros([4, 5, 3], np.uint8), Edit.CUTOUT, box, 1).sum() == 3 * filled
