@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ginfeed.compiler import box_steps, implicit_steps
+from ginfeed.compiler import box_steps, drafts, implicit_steps
 from ginfeed.config.settings import Config
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError, UnfitDataError, UnfixedSizeError
@@ -13,7 +13,6 @@ from ginfeed.registry.core.fields import CROWDS, HAS_LABEL, INSTANCE_MASKS, PER_
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import Apply, LazyImage
 from ginfeed.registry.kernels import native
-from ginfeed.registry.kernels.edits import Draft
 from ginfeed.registry.kernels.resample import ImageSize
 from ginfeed.registry.steps import editing
 from ginfeed.registry.steps.context import Context, RowMetadata, TraceState
@@ -177,7 +176,7 @@ class StepRunner:
             for name, image in example.items():
                 if not isinstance(image, LazyImage) or keeps(image):
                     continue
-                pixels = next((pixels for other, pixels in done if _is_same(image, other)), None)
+                pixels = next((pixels for other, pixels in done if image.is_same_as(other)), None)
                 example[name] = image.materialize(self._apply) if pixels is None else pixels
                 done.append((image, example[name]))
                 self._sizes[id(example[name])] = example[name], image.size
@@ -190,10 +189,11 @@ class StepRunner:
 
     def _lazy(self, pixels: tf.Tensor, fill: float | None) -> LazyImage:
         """A size that is known already lets later steps draw without waiting for the pixels."""
-        if pixels.shape[:2].is_fully_defined() or id(pixels) not in self._sizes:
-            is_static = pixels.shape[:2].is_fully_defined()
-            return LazyImage.of(pixels, fill) if is_static else self._apply("measure", LazyImage.of, pixels, fill)
-        return LazyImage.of(pixels, fill, self._sizes[id(pixels)][1])
+        if pixels.shape[:2].is_fully_defined():
+            return LazyImage.of(pixels, fill)
+        if id(pixels) in self._sizes:
+            return LazyImage.of(pixels, fill, self._sizes[id(pixels)][1])
+        return self._apply("measure", LazyImage.of, pixels, fill)
 
     def _prepared_for_edits(self, step: Step) -> bool:
         """Whether the step gets drafts. If so, this makes each field with pixels a lazy image that has one."""
@@ -202,7 +202,7 @@ class StepRunner:
             return False
         self.materialize(keeps=lambda image: image.is_editable)
         fields = [(name, view[name]) for view in self.views for name in state.names(view, *PER_PIXEL)]
-        if not state.names(self.example, "image") or not all(_has_draft(name, value, state) for name, value in fields):
+        if not state.names(self.example, "image") or not all(drafts.fits(name, value, state) for name, value in fields):
             return False
         self._make_lazy()
         return True
@@ -217,7 +217,7 @@ class StepRunner:
             has_label = example.get(HAS_LABEL) if step.entry.family == "label" else None
             self._state.excused = False if has_label is None else ~has_label
             ctx = Context(self._state, metadata, view, inputs)
-            result = _call_with_drafts(step, example, ctx) if edits else step(example, ctx)
+            result = drafts.call(step, example, ctx) if edits else step(example, ctx)
             self._state.excused, self._state.ahead = False, None
             with step.blamed():
                 if isinstance(result, list) and result:
@@ -275,33 +275,6 @@ class StepRunner:
                 stacked[name] = self._apply("stack views", stack, values)
         self._state.num_views = len(self.views)
         self.views, self._has_views = [stacked], False
-
-
-def _is_same(image: LazyImage, other: LazyImage) -> bool:
-    first, second = tf.nest.flatten(image), tf.nest.flatten(other)
-    return len(first) == len(second) and all(x is y for x, y in zip(first, second, strict=True))
-
-
-def _has_draft(name: str, value: tf.Tensor | LazyImage, state: TraceState) -> bool:
-    """Whether the native edits take a field: an image in RGB, or anything else that only has to be moved."""
-    spec = value.origin_spec if isinstance(value, LazyImage) else value
-    if spec.shape.rank != 3 or not spec.shape[2] or state.kind(name) == "flow":
-        return False
-    if state.kind(name) == "image":
-        return spec.shape[2] == 3 and spec.dtype in (tf.uint8, tf.float32)
-    fill = state.nearest_fill(name)
-    is_exact = spec.dtype == tf.float32 or fill is None or abs(fill) <= 2**24  # a table holds float32
-    return spec.dtype in (tf.uint8, tf.int32, tf.float32) and is_exact
-
-
-def _call_with_drafts(step: Step, example: Example, ctx: Context) -> Example | list[Example]:
-    images = {name: value for name, value in example.items() if isinstance(value, LazyImage)}
-    result = step(example | {name: image.draft() for name, image in images.items()}, ctx)
-
-    def with_images(view: Example) -> Example:
-        return {name: images[name].edited(x) if isinstance(x, Draft) else x for name, x in view.items()}
-
-    return [with_images(view) for view in result] if isinstance(result, list) else with_images(result)
 
 
 def _check_branches(branches: Mapping[str, Sequence[Step]], has_views: bool) -> None:

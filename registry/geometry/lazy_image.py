@@ -67,6 +67,11 @@ class LazyImage(NamedTuple):
         """Whether `size` is static."""
         return all(isinstance(side, int) for side in self.size)
 
+    def is_same_as(self, other: "LazyImage") -> bool:
+        """Whether both are made of the very same tensors and transforms, and so have the same pixels."""
+        first, second = tf.nest.flatten(self), tf.nest.flatten(other)
+        return len(first) == len(second) and all(x is y for x, y in zip(first, second, strict=True))
+
     def then(self, transform: Transform) -> "LazyImage":
         """This image with one more transform."""
         size = size_after(transform, self.size)
