@@ -78,6 +78,13 @@ class FlatMap:
         self._spec, self._ahead = inner_specs[0], ahead
 
     def __call__(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        return self._applied(dataset, self._ahead)
+
+    def in_turn(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        """The same elements, with no work ahead."""
+        return self._applied(dataset, 0)
+
+    def _applied(self, dataset: tf.data.Dataset, ahead: int) -> tf.data.Dataset:
         arguments = {
             "input_dataset": tf.data.experimental.to_variant(dataset),
             "other_arguments": self._traced.captured_inputs,
@@ -85,10 +92,10 @@ class FlatMap:
             "output_types": [spec.dtype for spec in tf.nest.flatten(self._spec)],
             "output_shapes": [spec.shape for spec in tf.nest.flatten(self._spec)],
         }
-        if self._ahead:  # `Dataset.interleave` has no say in how many elements it starts early
+        if ahead:  # `Dataset.interleave` has no say in how many elements it starts early
             ones = dict.fromkeys(["cycle_length", "block_length", "buffer_output_elements", "num_parallel_calls"], 1)
             variant = tf.raw_ops.ParallelInterleaveDatasetV4(
-                **arguments, **ones, prefetch_input_elements=self._ahead, deterministic="true"
+                **arguments, **ones, prefetch_input_elements=ahead, deterministic="true"
             )
         else:
             variant = tf.raw_ops.FlatMapDataset(**arguments)

@@ -1,8 +1,8 @@
 """A row's `RowMetadata`: its index, epoch and step, and the keys that its draws are hashed from."""
 
+from collections.abc import Mapping
 from typing import get_args
 
-import numpy as np
 import tensorflow as tf
 
 from ginfeed.compiler.program import SymbolicTensor
@@ -10,9 +10,12 @@ from ginfeed.data.selection import Selection
 from ginfeed.registry.core import hashing
 from ginfeed.registry.steps.context import Per, RowMetadata
 
+# Or its root key for each purpose. A compiled function takes those as arguments, and so serves every seed.
+Seed = int | Mapping[str, tf.Tensor]
+
 
 def metadata_of(
-    seed: int,
+    seed: Seed,
     index: tf.Tensor | int,
     epoch: tf.Tensor | int = 0,
     step: tf.Tensor | int = 0,
@@ -55,9 +58,9 @@ def rows_of(metadata: RowMetadata, rows: tf.Tensor | int) -> RowMetadata:
     return tf.nest.map_structure(lambda values: tf.gather(values, rows), metadata)
 
 
-def key_of(seed: int, purpose: str, number: tf.Tensor) -> tf.Tensor:
-    return hashing.fold(tf.constant(root_key(seed, purpose)), number)
+def key_of(seed: Seed, purpose: str, number: tf.Tensor) -> tf.Tensor:
+    return hashing.fold(root_key(seed, purpose), number)
 
 
-def root_key(seed: int, purpose: str) -> np.uint64:
-    return hashing.of_text(str(seed), purpose)
+def root_key(seed: Seed, purpose: str) -> tf.Tensor:
+    return seed[purpose] if isinstance(seed, Mapping) else tf.constant(hashing.of_text(str(seed), purpose))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import threading
 import warnings
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from ginfeed.compiler import graph_calls, program
 from ginfeed.compiler.program import Node, SymbolicTensor, Values
+from ginfeed.registry.core import jit
 
 _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _TINY = 128  # values
@@ -59,20 +61,33 @@ def in_few_runs(nodes: Sequence[Node]) -> list[Node]:
     return early + sorted(late, key=lambda node: (-depths[node], node not in needed))
 
 
+def numbers_apart(nodes: Sequence[Node]) -> tuple[list[Node], list[Node], list[Node]]:
+    """Nodes for a loop before the others, those others, and nodes for a loop after them.
+
+    This saves a call of XLA for each row, but only if no numbers are left between the others. If any are, none moves.
+    """
+    early, late = _numbers_first(nodes)
+    others = program.pruned(late, [symbol for node in late if node.jit_blocker for symbol in node.outputs])
+    last = [node for node in late if node not in others]
+    if all(node.jit_blocker for node in others) and all(map(_has_only_numbers, last)):
+        return early, others, last
+    return [], list(nodes), []
+
+
 def _numbers_first(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     """The compiled nodes that only draw and check numbers and wait for no other kind, and the rest."""
     early: list[Node] = []
     late: list[Node] = []
     for node in nodes:
         is_free = not any(set(earlier.outputs) & set(node.inputs) for earlier in late)
-        is_tiny = all(map(_is_tiny, (*node.inputs, *node.outputs)))
-        (early if is_free and is_tiny and not node.jit_blocker else late).append(node)
+        (early if is_free and _has_only_numbers(node) else late).append(node)
     return early, late
 
 
-def _is_tiny(symbol: SymbolicTensor) -> bool:
-    """Whether it is a few numbers or a table of edits, and no image."""
-    return symbol.shape.rank == 1 or (symbol.shape.num_elements() or 0) <= _TINY
+def _has_only_numbers(node: Node) -> bool:
+    """Whether it is compiled, and its tensors are a few numbers or tables of edits, and no images."""
+    shapes = [symbol.shape for symbol in (*node.inputs, *node.outputs)]
+    return not node.jit_blocker and all(shape.rank == 1 or shape.num_elements() <= _TINY for shape in shapes)
 
 
 def compiled_in_runs(nodes: Sequence[Node], wanted: Sequence[SymbolicTensor]) -> list[Node]:
@@ -91,21 +106,25 @@ def loop(nodes: Sequence[Node], wanted: Sequence[SymbolicTensor]) -> Callable[[V
     whole = program.joined(nodes, wanted)
     parts = [program.joined(early, program.needs(late, whole.outputs)), program.joined(late, whole.outputs)]
 
-    @tf.function(jit_compile=whole.jit_blocker is None, autograph=False)
-    def loops(inputs: list[tf.Tensor], count: int) -> list[tf.Tensor]:
-        values = dict(zip(whole.inputs, inputs, strict=True))
-        for part in (part for part in parts if part.outputs):
-            values.update(zip(part.outputs, _looped(part, values, count), strict=True))
-        return program.fill(list(whole.outputs), values)
+    @functools.cache
+    def loops(count: int) -> Callable[..., list[tf.Tensor]]:
+        def run(*inputs: tf.Tensor) -> list[tf.Tensor]:
+            values = dict(zip(whole.inputs, inputs, strict=True))
+            for part in (part for part in parts if part.outputs):
+                values.update(zip(part.outputs, _looped(part, values, count), strict=True))
+            return program.fill(list(whole.outputs), values)
+
+        specs = [x.spec if x.shared else tf.TensorSpec([count, *x.shape], x.dtype) for x in whole.inputs]
+        return tf.function(run, autograph=False) if whole.jit_blocker else jit.compiled(run, specs)
 
     def apply(values: Values, count: int) -> Values:
         if count == 1:  # XLA would unroll a loop of one and fuse it differently, which changes low bits
             doubled = [
                 values[symbol] if symbol.shared else tf.concat([values[symbol]] * 2, 0) for symbol in whole.inputs
             ]
-            outputs = [twice[:1] for twice in loops(doubled, 2)]
+            outputs = [twice[:1] for twice in loops(2)(*doubled)]
         else:
-            outputs = loops(program.fill(list(whole.inputs), values), count)
+            outputs = loops(count)(*program.fill(list(whole.inputs), values))
         return dict(zip(whole.outputs, outputs, strict=True))
 
     return apply if whole.outputs else lambda *_: {}
@@ -129,11 +148,7 @@ def _compiled(node: Node) -> Node:
         blank = [symbol.zeros() for symbol in node.outputs]
         return _repeated(lambda _, given, __: list(node.function(*given)), 1, list(inputs), blank)
 
-    function = tf.function(once, jit_compile=True, autograph=False)
-    with tf.init_scope(), tf.device("CPU"):
-        return dataclasses.replace(
-            node, function=function.get_concrete_function(*(symbol.spec for symbol in node.inputs))
-        )
+    return dataclasses.replace(node, function=jit.compiled(once, [symbol.spec for symbol in node.inputs]))
 
 
 def compile_ahead(node: Node) -> None:

@@ -51,11 +51,20 @@ class Reporter:
             cause = self._cause(index, int(step), first_row + int(row), inputs())
             own = self._own_index(np.int64(index))
             where = self._selection.split.describe(index)
+            if cause is None:  # masking its row would make the batch depend on the machine
+                raise MachineError(
+                    f"{printable(where)} could not be read at step {step}, though it can be now. Did memory run out, "
+                    f"or the storage fail?\n{faults.RESUME}"
+                )
             finding = printable(f"{where} (example {own} of '{self._selection.name}'): {cause}")
             if self._config.on_error == "raise":
                 raise DataError(f"{finding}\n{_REMEDY}")
             self._logged.add(index)
             _log.warning("Masking a bad record. %s", finding)
+
+    def is_bad(self, index: int, step: int, row: int, inputs: Callable[[], Example]) -> bool:
+        """Whether the record in a row fails in this process."""
+        return index in self._logged or self._cause(int(index), int(step), row, inputs()) is not None
 
     def report_without_python(self, step: tf.Tensor, batch: Example) -> Example:
         """Gives the batch once its bad records are raised or printed. A graph can name them, but not their cause."""
@@ -98,11 +107,8 @@ class Reporter:
     def _own_index(self, record: tf.Tensor) -> tf.Tensor:
         return self._selection.identify(record)["index"]
 
-    def _cause(self, index: int, step: int, row: int, inputs: Example) -> str:
-        """The stream only knows that the row failed. Running it again, alone, tells why.
-
-        If the record is not at fault, this raises: masking its row would make the batch depend on the machine.
-        """
+    def _cause(self, index: int, step: int, row: int, inputs: Example) -> str | None:
+        """The stream only knows that the row failed. Running it again, alone, tells why, unless it now passes."""
         try:
             with tf.device("CPU"):
                 # Most causes do not depend on the row's draws, and finding those takes long.
@@ -118,11 +124,7 @@ class Reporter:
                 raise
             faults.raise_if_machine_fault(error.__cause__)  # a plugin's Python has failed
             return str(error)
-        where = printable(self._selection.split.describe(index))
-        raise MachineError(
-            f"{where} could not be read at step {step}, though it can be now. Did memory run out, or the storage "
-            f"fail?\n{faults.RESUME}"
-        )
+        return None
 
     def _replay(self, metadata: RowMetadata, inputs: Example, state: TraceState | None = None) -> Example:
         return self._planner.replay(metadata, self._size, state, inputs)

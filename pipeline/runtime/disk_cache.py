@@ -31,6 +31,7 @@ FOLDER = f"pixels-{FORMAT}"
 
 _START = b"\x89GINPIX" + bytes([FORMAT])
 _HASHED_BYTES, _HEADER_BYTES = 16, 24
+_MIDDLE_BYTES = 1024
 # What a header hash says of the source. A JPEG that decodes window by window is read so, and can fall back on that at
 # any time. Others are read whole on opening, which is the only place where the stream can call Pillow.
 _BY_WINDOW, _WHOLE = b"W", b"A"
@@ -53,9 +54,10 @@ class DiskCache:
         self.decoding = hashlib.sha256(repr((dct, apply_exif, *versions)).encode()).hexdigest()[:12]
 
     def name_of(self, data: tf.Tensor) -> tf.Tensor:
-        """An entry's path within the folder. The fast hash has few bits, so the bytes are also hashed shifted."""
-        whole, shifted = _hash(data), _hash(part(data, tf.minimum(length_of(data), 1)))
-        digits = tf.unstack(tf.as_string(tf.stack([whole % 256, whole, shifted])))
+        """An entry's path within the folder. The fast hash has few bits, so the length and the middle add more."""
+        length = length_of(data)
+        whole, middle = _hash(data), _hash(part(data, length // 2, _MIDDLE_BYTES))
+        digits = tf.unstack(tf.as_string(tf.stack([whole % 256, whole, middle + tf.cast(length, tf.int64)])))
         return tf.strings.join([digits[0], f"/{self.decoding}-", digits[1], "-", digits[2]])
 
     def open(self, data: tf.Tensor, open_bytes: Callable[[tf.Tensor], LazyImage]) -> LazyImage:

@@ -27,7 +27,7 @@ from ginfeed.registry.sources import cache
 from ginfeed.registry.sources.records.raw_records import StoredImage
 from ginfeed.runtime import cache_folder, reading
 from ginfeed.runtime.disk_cache import CachedImage
-from ginfeed.runtime.in_place import cores
+from ginfeed.runtime.threads import cores
 
 _SAMPLED = 16  # examples whose entries each run checks
 _EXAMPLES_A_CORE = 32  # between two updates of the progress file

@@ -1,7 +1,6 @@
 """Runs a program on the rows of a batch in parallel, and writes each result straight into a recycled buffer."""
 
 import itertools
-import os
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -9,16 +8,13 @@ import tensorflow as tf
 from ginfeed.compiler import graph_calls, program, xla
 from ginfeed.compiler.program import Node, SymbolicTensor, Values
 from ginfeed.registry.kernels import native
+from ginfeed.runtime.threads import cores
 
 # Takes the values of some rows, their count and their step, and gives more values of those rows.
 RowsFunction = Callable[[Values, int, tf.Tensor], Values]
 
 _CHUNKS_A_CORE = 4  # so that a core with quick rows can take over some of another's
 _purposes = itertools.count()
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_rows(

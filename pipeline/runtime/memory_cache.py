@@ -13,9 +13,9 @@ from ginfeed.compiler.program import Node, SymbolicTensor, Values
 from ginfeed.data.selection import Selection
 from ginfeed.registry.core import faults
 from ginfeed.runtime import memory
-from ginfeed.runtime.in_place import cores
 from ginfeed.runtime.reading import Read, reader
 from ginfeed.runtime.rows import RowRunner
+from ginfeed.runtime.threads import cores, on_shared_threads
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 512, 32 << 20
 _FILES_SAMPLED = 32
@@ -110,7 +110,7 @@ def _filled(
     tables = [tf.zeros([count, *symbol.shape], symbol.dtype) for symbol in kept]
     chunks = graph_calls.flat_mapped(tf.data.Dataset.range(0, count, at_once), chunk_from, ahead=1)
     with tqdm.tqdm(total=count, desc=f"Caching {selection.name}", unit=" examples", delay=2, disable=None) as progress:
-        for chunk, offsets in chunks:
+        for chunk, offsets in on_shared_threads(chunks):
             # A NumPy table would have to be copied into a tensor.
             tables = [tf.raw_ops.InplaceUpdate(x=x, i=offsets, v=rows) for x, rows in zip(tables, chunk, strict=True)]
             progress.update(int(offsets[-1] - offsets[0]) + 1)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ginfeed.compiler import program, row_metadata, xla
 from ginfeed.compiler.program import SymbolicTensor
+from ginfeed.compiler.row_metadata import Seed
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import MixedSelection, Selection
 from ginfeed.registry.core import hashing
@@ -37,14 +38,17 @@ def locator(
     """
     count, order = len(selection), config.order
     locate = locating(config, selection, training, rows, group_size, steps)
-    step = SymbolicTensor([], tf.int64)
-    node, result = program.trace(order.name, locate, step)
+    sources = selection.parts if isinstance(selection, MixedSelection) else ()
+    purposes = ["row", "example", "batch", "order", "mixture", *(f"order/{name}" for name in sources)]
+    step, roots = SymbolicTensor([], tf.int64), {purpose: SymbolicTensor([], tf.uint64) for purpose in purposes}
+    node, result = program.trace(order.name, locate, step, roots)
     nodes = xla.compiled_in_runs(xla.probed([node]), node.outputs)
     xla.compile_ahead(nodes[0])
 
     def checked(number: tf.Tensor) -> Located:
         """Past the end of a slice lie the examples that were held out."""
-        located = program.fill(result, program.run(nodes, {step: number}))
+        keys = {symbol: row_metadata.root_key(config.seed, purpose) for purpose, symbol in roots.items()}
+        located = program.fill(result, program.run(nodes, {step: number, **keys}))
         holds = tf.reduce_all((located.offsets >= 0) & (located.offsets < count))
         fault = f"{order.where}: {order!r} must give numbers from 0 to {count - 1}."
         with tf.control_dependencies([tf.raw_ops.Assert(condition=holds, data=[fault])]):
@@ -55,25 +59,23 @@ def locator(
 
 def locating(
     config: Config, selection: Selection, training: bool, rows: np.ndarray, group_size: int = 1, steps: int = 1
-) -> Callable[[tf.Tensor], Located]:
+) -> Callable[..., Located]:
     """`locator`'s function, uncompiled."""
     count, size = len(selection), config.batch_size
     later, rows = np.repeat(np.arange(steps), len(rows)), np.tile(rows, steps)
 
-    def locate(step: tf.Tensor) -> Located:
+    def locate(step: tf.Tensor, seed: Seed = config.seed) -> Located:
         positions, is_padding = (step + later) * size + tf.constant(rows % size, tf.int64), tf.zeros(len(rows), tf.bool)
         if not training:
             is_padding = positions >= count
             turn = _Turn(epochs=tf.zeros_like(positions), offsets=tf.minimum(positions, count - 1))
         elif isinstance(selection, MixedSelection):
-            turn = _mixed(config, selection, step + np.arange(steps), later * size + rows % size)
+            turn = _mixed(config, seed, selection, step + np.arange(steps), later * size + rows % size)
         else:
-            turn = _ordered(config, selection, positions, size, "order")
+            turn = _ordered(config, seed, selection, positions, size, "order")
         numbers = selection.indices(turn.offsets), turn.epochs, step + later, rows // group_size, positions
         overlap = selection.overlaps(turn.offsets) if training else None
-        metadata = row_metadata.metadata_of(
-            config.seed, *numbers, selection=selection, repeat=turn.repeats, overlap=overlap
-        )
+        metadata = row_metadata.metadata_of(seed, *numbers, selection=selection, repeat=turn.repeats, overlap=overlap)
         return Located(metadata, turn.offsets, is_padding)
 
     return locate
@@ -87,20 +89,20 @@ class _Turn(NamedTuple):
     repeats: tf.Tensor | None = None
 
 
-def _mixed(config: Config, selection: MixedSelection, steps: tf.Tensor, rows: np.ndarray) -> _Turn:
+def _mixed(config: Config, seed: Seed, selection: MixedSelection, steps: tf.Tensor, rows: np.ndarray) -> _Turn:
     """Each source goes through its own epochs, in the rows that are dealt to it. `rows` count through `steps`."""
     before = shares.rows_before(selection.weights, config.batch_size)
     with tf.init_scope(), tf.device("CPU"):
         table = tf.constant(before)
-    dealt = shares.dealt(table, config.batch_size, steps, row_metadata.key_of(config.seed, "mixture", steps))
+    dealt = shares.dealt(table, config.batch_size, steps, row_metadata.key_of(seed, "mixture", steps))
     sources, counts = (tf.gather(tf.reshape(each, [-1]), rows) for each in dealt)
     if config.order.entry.function in shuffle.ELEMENTWISE:
-        return _ordered_together(config, selection, sources, counts)
+        return _ordered_together(config, seed, selection, sources, counts)
     turns, start = [], 0
     for number, (name, part) in enumerate(selection.parts.items()):
         share = int(before[-1, number]) // shares.PERIOD
         try:
-            turn = _ordered(config, part, counts, share, f"order/{name}")
+            turn = _ordered(config, seed, part, counts, share, f"order/{name}")
         except ConfigError as error:
             raise ConfigError(f"{error} This is for the source '{name}', which has {share} rows of a batch.") from None
         is_inside = (turn.offsets >= 0) & (turn.offsets < len(part))  # or it would be another source's example
@@ -113,23 +115,27 @@ def _mixed(config: Config, selection: MixedSelection, steps: tf.Tensor, rows: np
     return tf.nest.map_structure(own, *turns)
 
 
-def _ordered_together(config: Config, selection: MixedSelection, sources: tf.Tensor, positions: tf.Tensor) -> _Turn:
+def _ordered_together(
+    config: Config, seed: Seed, selection: MixedSelection, sources: tf.Tensor, positions: tf.Tensor
+) -> _Turn:
     """`_ordered` for positions that are each in the stream of their own source."""
     lengths = np.array(list(map(len, selection.parts.values())), np.int64)
-    keys = np.array([row_metadata.root_key(config.seed, f"order/{name}") for name in selection.parts])
+    keys = tf.stack([row_metadata.root_key(seed, f"order/{name}") for name in selection.parts])
     length, start, key = (tf.gather(table, sources) for table in (lengths, np.cumsum(lengths) - lengths, keys))
     epochs = positions // length
     ctx = OrderContext(config.order.name, epochs, functools.partial(hashing.fold, key), length)
     return _Turn(epochs, start + config.order.order(positions % length, ctx))
 
 
-def _ordered(config: Config, selection: Selection, positions: tf.Tensor, batch_size: int, purpose: str) -> _Turn:
+def _ordered(
+    config: Config, seed: Seed, selection: Selection, positions: tf.Tensor, batch_size: int, purpose: str
+) -> _Turn:
     """What the order puts at these positions of a selection's own stream."""
     order, epochs, places = config.order, positions // len(selection), positions % len(selection)
     ctx = OrderContext(
         order.name,
         epochs,
-        functools.partial(row_metadata.key_of, config.seed, purpose),
+        functools.partial(row_metadata.key_of, seed, purpose),
         len(selection),
         functools.partial(_labels, selection, is_mixed=purpose != "order"),
         functools.partial(_values, selection),

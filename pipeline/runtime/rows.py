@@ -7,7 +7,7 @@ import tensorflow as tf
 from ginfeed.compiler import graph_calls, program, xla
 from ginfeed.compiler.graph_calls import flat_mapped, mapped
 from ginfeed.compiler.program import Node, SymbolicTensor, Values
-from ginfeed.runtime import in_place
+from ginfeed.runtime import in_place, threads
 
 _from_tensors = tf.data.Dataset.from_tensors
 
@@ -49,7 +49,7 @@ class RowRunner:
 
         unguarded = mapped(_from_tensors(columns), all_rows).ignore_errors()
         # Guarding each row costs a tenth of a JPEG's time, so it is done only for a batch that has failed.
-        guarded = flat_mapped(tf.data.Dataset.from_tensor_slices(columns), row_or_blank, in_place.cores())
+        guarded = flat_mapped(tf.data.Dataset.from_tensor_slices(columns), row_or_blank, threads.cores())
         return _or_else(unguarded, guarded.batch(count, drop_remainder=True))
 
 

@@ -70,11 +70,17 @@ def refuse_local_parts(plan: Plan, inputs: Mapping[str, object]) -> None:
 
 
 def bundles(
-    address: str, name: str, endless: tf.data.Dataset, firsts: range, compute: Callable[[int], Bundle]
+    address: str,
+    name: str,
+    endless: tf.data.Dataset,
+    firsts: range,
+    compute: Callable[[int], Bundle],
+    is_sound: Callable[[Bundle], bool],
 ) -> Iterator[Bundle]:
     """The bundles that start at `firsts`. The dispatcher keeps one copy of `endless` for each `name`.
 
-    It must go on past `firsts`, because only later arrivals show that a bundle is overdue.
+    It must go on past `firsts`, because only later arrivals show that a bundle is overdue. Such a one is computed
+    here, as is one that fails `is_sound`, since a worker may be unable to read a record that this process can.
     """
     size = sum(spec.shape.num_elements() * spec.dtype.size for spec in tf.nest.flatten(endless.element_spec))
     with tf.device("CPU"):
@@ -93,10 +99,10 @@ def bundles(
             if bundle is None:
                 _log.info("Step %d is overdue from the service, so it is computed here.", first)
                 bundle = compute(first)
-            elif failed := _bad_rows(bundle):
-                # The record may be sound, and only the worker unable to read it.
+            elif not is_sound(bundle):
                 bundle = compute(first)
-                if not has_warned and (has_warned := _bad_rows(bundle) < failed):
+                if not has_warned:
+                    has_warned = True
                     _log.warning(
                         "A service worker could not read a record of step %d that this process can. Such batches are "
                         "computed here, which is slower. Workers need the data at the same path, as JPEG or PNG.",
@@ -114,10 +120,6 @@ def in_order(arrive: Callable[[], Bundle], firsts: range, patience: int) -> Iter
             if (first := int(np.asarray(bundle[0])[0])) >= wanted:
                 early[first] = bundle if first in firsts else None
         yield early.pop(wanted, None)
-
-
-def _bad_rows(bundle: Bundle) -> int:
-    return int(np.count_nonzero(~np.asarray(bundle[1]["valid"]) & (np.asarray(bundle[1]["index"]) >= 0)))
 
 
 class _Arrivals:

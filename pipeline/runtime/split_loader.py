@@ -8,24 +8,25 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
-from ginfeed import forks
 from ginfeed.compiler import channels_first
-from ginfeed.compiler.graph_calls import FlatMap, without_autograph
+from ginfeed.compiler.graph_calls import without_autograph
 from ginfeed.compiler.plan import Plan
 from ginfeed.compiler.planner import Planner
 from ginfeed.compiler.program import Values
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import MixedSelection, Selection
-from ginfeed.registry.core import faults
+from ginfeed.registry.core import cluster, faults
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
 from ginfeed.registry.core.fields import Kind, kind_by_name
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import native
 from ginfeed.registry.sources import object_stores
-from ginfeed.runtime import memory, memory_cache, reading, service
+from ginfeed.runtime import memory, memory_cache, reading, service, threads
 from ginfeed.runtime.bad_records import Reporter
+from ginfeed.runtime.bundle_maker import BundleMaker
 from ginfeed.runtime.disk_filling import Filler
 from ginfeed.runtime.frameworks import eagerly_on_cpu
+from ginfeed.runtime.prefetching import prefetched
 from ginfeed.runtime.request import MAX_POSITION, Request, checked_int
 from ginfeed.runtime.stream import Bundle, Stages, Stream
 
@@ -47,7 +48,7 @@ class SplitLoader:
         self.plan = self.planner.plan()
         self._reporter = Reporter(config, selection, training=training, planner=self.planner, size=self.plan.size)
         self._streams: dict[tuple[range, bool], Stream] = {}
-        self._traced: dict[Stream, FlatMap] = {}
+        self._makers: dict[Stream, BundleMaker] = {}
         self._name = uuid.uuid4().hex  # at a dispatcher
 
     @property
@@ -98,7 +99,9 @@ class SplitLoader:
         dataset = self._bundles(rows, request, is_local=may_call_python and not request.service)
         if request.service:
             dataset = tf.data.Dataset.from_generator(self._served(rows, request), output_signature=dataset.element_spec)
-            dataset = dataset.with_options(_options(own_threads=True))
+        # The generator of a service waits for TensorFlow on one thread, and so needs another.
+        own_threads = 2 if request.service else threads.cores()
+        dataset = threads.with_options(dataset, None if cluster.remote_jobs() and not request.service else own_threads)
         if self._stream(rows, request).bundle_steps > 1:
             dataset = dataset.unbatch()
         else:  # the same, without a copy
@@ -123,10 +126,8 @@ class SplitLoader:
     def arrays(self, rows: range, request: Request) -> Iterator[Arrays]:
         """These rows of the requested batches. What is wrong with the request is raised before the first of them."""
         with eagerly_on_cpu():
-            if request.service:
-                return self._batches_of(self._served(rows, request), rows, request)
-            dataset = self._bundles(rows, request)
-        return self._batches_of(lambda: forks.guarded(iter(dataset)), rows, request)
+            start = self._served(rows, request) if request.service else self._computed(rows, request)
+        return self._batches_of(start, rows, request)
 
     def batch(self, rows: range, step: int, request: Request | None = None) -> Arrays:
         """These rows of one step's batch, padding too."""
@@ -175,8 +176,7 @@ class SplitLoader:
         try:
             with tf.device("CPU"):
                 bundles = start()
-            for tensors in bundles:
-                steps, bundle = tf.nest.map_structure(_read_only, tensors)
+            for steps, bundle in map(_as_arrays, bundles):
                 for number, step in enumerate(steps[steps < stop]):
                     batch = {name: batches[number] for name, batches in bundle.items()}
                     if not batch["valid"].all():
@@ -208,16 +208,27 @@ class SplitLoader:
                 )
         return self._streams[key]
 
-    def _bundles(self, rows: range, request: Request, *, is_local: bool = True) -> tf.data.Dataset:
+    def _first_steps(self, rows: range, request: Request) -> range:
+        return range(request.start, self._stop(request), self._stream(rows, request).bundle_steps)
+
+    def _maker(self, rows: range, request: Request, *, is_local: bool = True) -> BundleMaker:
         self._refuse_oversized(rows, request)
         stream = self._stream(rows, request)
-        # The usual graph is kept, so that a further stream starts without tracing.
-        traced = self._traced if is_local and not request.inputs and tf.executing_eagerly() else {}
-        if stream not in traced:
+        # The usual one is kept, so that a further stream starts at once.
+        makers = self._makers if is_local and not request.inputs and tf.executing_eagerly() else {}
+        if stream not in makers:
             with object_stores.tracing(is_local=is_local):
-                traced[stream] = stream.bundles(self.input_reader(request.inputs))
-        first_steps = tf.data.Dataset.range(request.start, self._stop(request), stream.bundle_steps)
-        return traced[stream](first_steps).with_options(_options())
+                makers[stream] = BundleMaker(stream.bundles(self.input_reader(request.inputs)))
+        return makers[stream]
+
+    def _bundles(self, rows: range, request: Request, *, is_local: bool) -> tf.data.Dataset:
+        steps, maker = self._first_steps(rows, request), self._maker(rows, request, is_local=is_local)
+        return maker.bundles(tf.data.Dataset.range(steps.start, steps.stop, steps.step))
+
+    def _computed(self, rows: range, request: Request) -> Callable[[], Iterator[Bundle]]:
+        """The result starts a pass over the same bundles as `_bundles` gives, for a Python loop."""
+        steps, maker = self._first_steps(rows, request), self._maker(rows, request)
+        return lambda: prefetched(maker, steps, self._stream(rows, request).ahead)
 
     def _refuse_oversized(self, rows: range, request: Request) -> None:
         size = len(rows) * self.plan.row_bytes
@@ -233,25 +244,29 @@ class SplitLoader:
         """The result starts a pass over the same bundles as `_bundles` gives, computed by remote workers."""
         with tf.init_scope(), tf.device("CPU"):
             endless = self._bundles(rows, dataclasses.replace(request, stop=MAX_POSITION), is_local=False)
-        firsts = range(request.start, self._stop(request), self._stream(rows, request).bundle_steps)
+            endless = threads.with_options(endless, None)
+        firsts = self._first_steps(rows, request)
         name = uuid.uuid4().hex if request.inputs else f"{self._name}-{rows.start}-{len(rows)}-{request.channels_first}"
+        maker = functools.cache(lambda: self._maker(rows, request))
 
         def compute(first: int) -> Bundle:
-            with tf.device("CPU"):
-                return next(iter(self._bundles(rows, dataclasses.replace(request, start=first, stop=first + 1))))
+            with eagerly_on_cpu():
+                return next(prefetched(maker(), [first], 0))
 
-        return lambda: service.bundles(str(request.service), f"{name}-{request.start}", endless, firsts, compute)
+        def is_sound(bundle: Bundle) -> bool:
+            """Whether each row that a worker marked as bad is bad here too."""
+            steps, batches = _as_arrays(bundle)
+            records, inputs = np.asarray(self.selection.records(batches)), self._named_inputs(request)
+            bad = np.argwhere(~batches["valid"] & (records >= 0))
+            return all(self._reporter.is_bad(records[n, row], steps[n], rows[row], inputs) for n, row in bad)
+
+        address = str(request.service)
+        return lambda: service.bundles(address, f"{name}-{request.start}", endless, firsts, compute, is_sound)
 
 
-def _options(own_threads: bool = False) -> tf.data.Options:
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    options.autotune.enabled = False
-    options.experimental_optimization.apply_default_optimizations = False  # they would only slow the start
-    options.threading.max_intra_op_parallelism = 1  # rows and bundles are the units of parallel work
-    if own_threads:  # a generator that waits for TensorFlow must not sit on one of its shared threads
-        options.threading.private_threadpool_size = 2
-    return options
+def _as_arrays(bundle: Bundle) -> tuple[np.ndarray, Arrays]:
+    steps, batches = bundle
+    return _read_only(steps), {name: _read_only(tensor) for name, tensor in batches.items()}
 
 
 def _read_only(tensor: tf.Tensor) -> np.ndarray:

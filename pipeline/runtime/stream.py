@@ -17,10 +17,11 @@ from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.runtime import in_place, positions
-from ginfeed.runtime.in_place import RowsFunction, cores
+from ginfeed.runtime.in_place import RowsFunction
 from ginfeed.runtime.positions import Located
 from ginfeed.runtime.reading import Read
 from ginfeed.runtime.rows import RowRunner
+from ginfeed.runtime.threads import cores
 
 Bundle = tuple[tf.Tensor, Example]  # the numbers of consecutive steps, and their stacked batches
 
@@ -34,9 +35,15 @@ class Stages:
 
     def __init__(self, plan: Plan, read: Read) -> None:
         self.plan, self.read = plan, read
-        head, tail = plan.nodes[: plan.per_example], plan.nodes[plan.per_example :]
-        self.runner = RowRunner(head, plan.guarded, program.needs(tail, plan.wanted), plan.opened) if head else None
-        self.loop = in_place.loop_rows(tail, plan.wanted)
+        self.early, own, late = xla.numbers_apart(plan.nodes[: plan.per_example])
+        self.looped = [*late, *plan.nodes[plan.per_example :]]
+        guarded, wanted = (
+            sum(node in own for node in plan.nodes[: plan.guarded]),
+            program.needs(self.looped, plan.wanted),
+        )
+        self.draw = xla.loop(self.early, program.needs(own, wanted))
+        self.runner = RowRunner(own, guarded, wanted, plan.opened) if own else None
+        self.loop = in_place.loop_rows(self.looped, plan.wanted)
         self.mixers: list[RowsFunction] = [
             in_place.loop_rows(each.nodes, each.wanted)
             if each.can_loop
@@ -62,40 +69,43 @@ class Stream:
         self._count = self.bundle_steps * len(rows)
         # Without a runner a bundle keeps one core busy, and one more lies ready for the trainer.
         wanted = min(-(-_ROWS_A_CORE * cores() // len(rows)), cores()) if stages.runner else cores() + 1
-        self._ahead = max(1, min(wanted, _BYTES_IN_FLIGHT // (batch_bytes * self.bundle_steps)))
+        self.ahead = max(1, min(wanted, _BYTES_IN_FLIGHT // (batch_bytes * self.bundle_steps)))
         self.locate = positions.locator(config, selection, training, rows, group_size, self.bundle_steps)
 
     def bundles(self, shared: Callable[[], Values]) -> graph_calls.FlatMap:
         """What maps the number of each bundle's first step to its `Bundle`. `shared` reads the trainer's `inputs`."""
-        return graph_calls.FlatMap(tf.TensorSpec([], tf.int64), lambda step: self._bundle(step, shared), self._ahead)
+        return graph_calls.FlatMap(tf.TensorSpec([], tf.int64), lambda step: self._bundle(step, shared), self.ahead)
 
     def _bundle(self, step: tf.Tensor, shared: Callable[[], Values]) -> tf.data.Dataset:
         """A batch's whole way, as a dataset of one element."""
-        plan, runner = self._plan, self._stages.runner
         # 1. The order says which examples stand in this host's rows. No other host's are touched.
         located = self.locate(step)
         # 2. The source reads what it can for all rows at once: paths, offsets in shards, or cached pixels.
         values = self.read(located)
+        # Where that has told the images' sizes, as in a raw pack, all rows draw in one loop.
+        values |= self._stages.draw(values | shared(), self._count)
+        if not (runner := self._stages.runner):
+            return tf.data.Dataset.from_tensors(self._finish(step, located, values | shared()))
 
         def finish(*made: tf.Tensor) -> Bundle:
-            """Parts 4 to 6, which run after part 3, below."""
-            known = values | shared() | dict(zip(runner.outputs if runner else (), made, strict=True))
-            # 4. Steps on small images of fixed size run in one loop over the rows. Photos have none left.
-            known = self._stages.loop(known, self._count, step)
-            valid = functools.reduce(tf.logical_and, program.fill(list(plan.conditions), known), ~located.is_padding)
-            # 5. Mixers come after all else, as they need the finished rows of a group.
-            known, valid = self.mix(plan.mixing, known, valid, step) if plan.mixing else (known, valid)
-            # 6. Padding and bad records are blanked last, so that no step's work shows in them.
-            batch = self._blank(program.fill(plan.fields, known), valid)
-            for name, numbers in self._selection.identify(located.metadata.record).items():
-                batch[name] = tf.where(located.is_padding, tf.constant(-1, numbers.dtype), numbers)
-            batch["valid"] = valid
-            return step + np.arange(self.bundle_steps), tf.nest.map_structure(self._own_rows_by_step, batch)
+            return self._finish(step, located, values | shared() | dict(zip(runner.outputs, made, strict=True)))
 
         # 3. Each row is fetched, decoded and augmented in parallel with the others, and written into the batch.
-        if runner:
-            return graph_calls.mapped(runner.run(values, shared, step), finish)
-        return tf.data.Dataset.from_tensors(finish())
+        return graph_calls.mapped(runner.run(values, shared, step), finish)
+
+    def _finish(self, step: tf.Tensor, located: Located, values: Values) -> Bundle:
+        plan = self._plan
+        # 4. Steps on small images of fixed size run in one loop over the rows. Photos have none left.
+        values = self._stages.loop(values, self._count, step)
+        valid = functools.reduce(tf.logical_and, program.fill(list(plan.conditions), values), ~located.is_padding)
+        # 5. Mixers come after all else, as they need the finished rows of a group.
+        values, valid = self.mix(plan.mixing, values, valid, step) if plan.mixing else (values, valid)
+        # 6. Padding and bad records are blanked last, so that no step's work shows in them.
+        batch = self._blank(program.fill(plan.fields, values), valid)
+        for name, numbers in self._selection.identify(located.metadata.record).items():
+            batch[name] = tf.where(located.is_padding, tf.constant(-1, numbers.dtype), numbers)
+        batch["valid"] = valid
+        return step + np.arange(self.bundle_steps), tf.nest.map_structure(self._own_rows_by_step, batch)
 
     def read(self, located: Located) -> Values:
         """The values that the plan's nodes start from."""

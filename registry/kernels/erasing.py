@@ -30,7 +30,9 @@ def erase(image: tf.Tensor, boxes: Sequence[tf.Tensor], noise: tf.Tensor | None,
 
 def erase_draft(image: edits.Draft, boxes: Sequence[tf.Tensor], key: tf.Tensor, paint: Paint) -> tf.Tensor:
     """`erase` with the noise of a normal draw that has this key. Only the part in the boxes is ever computed."""
-    key_parts = tf.bitwise.bitwise_and(tf.bitwise.right_shift(key, np.arange(0, 64, 16, dtype=np.uint64)), np.uint64(0xFFFF))
+    key_parts = tf.bitwise.bitwise_and(
+        tf.bitwise.right_shift(key, np.arange(0, 64, 16, dtype=np.uint64)), np.uint64(0xFFFF)
+    )
     mean, std = (tf.convert_to_tensor(each, tf.float32) + tf.zeros(3) for each in (paint.mean, paint.std))
     erased = edits.to_float(image)
     for box in boxes:

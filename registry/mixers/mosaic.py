@@ -7,6 +7,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from ginfeed.registry.augmenters.boxes import tighten_boxes
+from ginfeed.registry.core import jit
 from ginfeed.registry.core.catalog import mixer
 from ginfeed.registry.core.fields import CORNERS, INSTANCE_MASKS, PER_PIXEL
 from ginfeed.registry.core.parameters import Between, Level, NonNegative, Probability
@@ -117,9 +118,7 @@ def mosaic(
         return _canvases(starts, ends, shifts, warps, sides), fields, kept, tf.reduce_max(counts)
 
     # The native kernels keep XLA from compiling the whole step, and its many small ops would take a third of the time.
-    canvases, mixed, kept, count = (
-        arranged if tf.executing_eagerly() else tf.function(arranged, jit_compile=True, autograph=False)
-    )()
+    canvases, mixed, kept, count = jit.call(arranged)
     if "boxes" in group:
         require_room(count, group["boxes"].shape[1], ctx)
     whole_areas = mixed.pop(_WHOLE_AREAS, None)

@@ -8,13 +8,14 @@ import numpy as np
 from PIL import Image
 
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.tools.benchmarks.contestants import BASELINE, FLOOR, OURS, OURS_IN_TENSORFLOW
+from ginfeed.tools.benchmarks.contestants import BASELINE, FLOOR, OURS, OURS_IN_TENSORFLOW, OURS_IN_TORCH
 from ginfeed.tools.benchmarks.results import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLORS = {OURS: "#1a6fd4", OURS_IN_TENSORFLOW: "#8db7ea", BASELINE: "#8db7ea", FLOOR: "#e1e5ea"}
+_COLORS = {OURS: "#1a6fd4", OURS_IN_TORCH: "#1a6fd4", OURS_IN_TENSORFLOW: "#8db7ea", BASELINE: "#8db7ea"}
+_COLORS |= {FLOOR: "#e1e5ea"}
 _PEER_COLOR = "#9aa4b0"
 _PANEL_INCHES, _BAR_INCHES, _TITLE_INCHES = 5.5, 0.22, 0.45
 

@@ -20,6 +20,10 @@ def photos(job: Job) -> Batches:
     return imagenet(job)
 
 
+def large_photos(job: Job) -> Batches:
+    return photos(job)
+
+
 def imagenet_mixed(job: Job) -> Batches:
     return imagenet(job)
 

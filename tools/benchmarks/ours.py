@@ -40,6 +40,10 @@ def photos(job: Job) -> Batches:
     return _batches(job, "photos.gin")
 
 
+def large_photos(job: Job) -> Batches:
+    return photos(job)
+
+
 def imagenet_mixed(job: Job) -> Batches:
     return _batches(job, "imagenet.gin", "mix/mixup_cutmix.gin")
 

@@ -2,7 +2,7 @@
 
 python -m ginfeed.tools.benchmarks.parallelism --photos=FOLDER [--cores=96] [--batch_size=1024] [GIN_FILE ...]
 
-The large host is simulated: ginfeed and TensorFlow are told that many cores, and their threads share the real ones.
+The large host is simulated: ginfeed is told that many cores, and its threads share the real ones.
 So it shows what they hold in memory, and not their speed. Each line comes from a new process. Linux only.
 """
 
@@ -76,9 +76,7 @@ def python_calls() -> Iterator[collections.Counter[str]]:
 
 
 def _measure(gin_files: Sequence[str], cores: int, batch_size: int) -> list[str]:
-    if cores != len(os.sched_getaffinity(0)):
-        mock.patch.object(os, "sched_getaffinity", lambda _: set(range(cores))).start()
-        os.environ["TF_NUM_INTEROP_THREADS"] = str(cores)
+    os.environ["GINFEED_THREADS"] = str(cores)
     console.import_tensorflow_quietly()
     logging.set_verbosity(logging.WARNING)
     batches = ginfeed.load(*gin_files, data=_PHOTOS.value, batch_size=batch_size).iterate("train")

@@ -31,6 +31,10 @@ def photos(job: Job) -> Batches:
     return _imagenet(job, lambda image: image, antialias=True)
 
 
+def large_photos(job: Job) -> Batches:
+    return photos(job)
+
+
 def imagenet_randaugment(job: Job) -> Batches:
     ops = published_ops.garden_ops(224)
     return _imagenet(job, lambda image: tf.cast(published_ops.randaugment(image, ops, 2), tf.float32))

@@ -8,7 +8,7 @@ from ginfeed.tools.benchmarks.process import Turn
 LEGEND = """\
 Images/s: the median of the turns (lowest-highest). Ratio: ginfeed's speed over this one's, the median of the rounds.
 CPU and memory cover all of a loader's processes, less mapped files. First batch: from building it, imports aside.
-ginfeed_tf is ginfeed with GINFEED_KERNELS=tensorflow."""
+ginfeed_torch is iterate_torch with channels_first. ginfeed_tf is ginfeed with GINFEED_KERNELS=tensorflow."""
 
 # Each column's width. A negative one aligns it left.
 _COLUMNS = {"Loader": -14, "Images/s": 26, "Ratio": 7, "CPU µs/image": 13, "First batch, s": 15, "Peak MB": 8}

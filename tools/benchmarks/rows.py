@@ -1,5 +1,6 @@
 """The workloads of `speed.py`, called rows: each one's data, and the batch that it must give."""
 
+import itertools
 import random
 import shutil
 import subprocess
@@ -12,6 +13,8 @@ from PIL import Image, ImageFilter
 
 import ginfeed
 from ginfeed.tools.benchmarks.peers.job import MAX_BOXES, ArraySpec, Job
+
+_LARGE_PHOTOS, _LARGE_SIZE, _TILE = 32, (4032, 3024), 300
 
 
 class Row(NamedTuple):
@@ -59,6 +62,7 @@ ROWS = {
     "cifar_augmix": _cifar("CIFAR, AugMix", image=(2, 32, 32, 3)),
     "imagenet": _imagenet("ImageNet 224"),
     "photos": _imagenet("Photos 224, antialiased"),
+    "large_photos": Row(title="Photos of 12 megapixels", data="photos", batch_size=16, image=(224, 224, 3)),
     "imagenet_mixed": _imagenet("ImageNet 224, mixup and CutMix", mixes_labels=True),
     "imagenet_randaugment": _imagenet("ImageNet 224, RandAugment"),
     "imagenet_raw": _imagenet("ImageNet 224, packed raw at 256"),
@@ -80,6 +84,8 @@ def prepare(name: str, job: Job) -> Job:
         _pack(job)
     if name == "imagenet_cached":
         _run(job, "cache", "-m", "ginfeed.tools.benchmarks.ours", job.to_json())
+    if name == "large_photos":
+        return _enlarged(job)
     if ROWS[name].has_boxes:
         return _with_boxes(job)
     return _with_masks(job) if ROWS[name].mask else job
@@ -94,6 +100,18 @@ def _run(job: Job, verb: str, *arguments: str) -> None:
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     if done.returncode:
         raise ginfeed.DataError(f"Could not {verb} {job.folder}:\n{done.stderr}")
+
+
+def _enlarged(job: Job) -> Job:
+    """Collages of the photos at their own scale. One that is scaled up would be too smooth, and so too quick."""
+    paths, draws = job.labelled()[0], random.Random(0)
+    for number in range(_LARGE_PHOTOS):
+        collage = Image.new("RGB", _LARGE_SIZE)
+        for top, left in itertools.product(range(0, collage.height, _TILE), range(0, collage.width, _TILE)):
+            collage.paste(Image.open(draws.choice(paths)), (left, top))
+        (folder := Path(job.scratch, "large", "train", str(number % 2))).mkdir(parents=True, exist_ok=True)
+        collage.save(folder / f"{number}.jpg", quality=90)
+    return job._replace(folder=str(Path(job.scratch, "large")))
 
 
 def _with_masks(job: Job) -> Job:

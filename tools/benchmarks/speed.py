@@ -54,7 +54,11 @@ def main(arguments: Sequence[str]) -> int:
         chart.require_matplotlib()
     folders = {row: _folder(row) for row in arguments or ROWS}
     for name in _ONLY.value:
-        if _INSTALL.value and not contestants.python_of(name, Path(_ENVIRONMENTS.value)):
+        if (
+            _INSTALL.value
+            and CONTESTANTS[name].requirements
+            and not contestants.python_of(name, Path(_ENVIRONMENTS.value))
+        ):
             contestants.install(name, Path(_ENVIRONMENTS.value))
     cores, measured = _pin_to_cores(_CORES.value), {}
     caption = f"Images a second on {cores} core{'s' * (cores > 1)}"

@@ -26,7 +26,7 @@ def define_flags(flag_values: flags.FlagValues) -> None:
 def main(invocation: Invocation) -> None:
     from ginfeed.api import Pipeline
     from ginfeed.registry.kernels import native
-    from ginfeed.runtime.in_place import cores
+    from ginfeed.runtime.threads import cores
     from ginfeed.tools.support import bench_report
 
     began = time.perf_counter()

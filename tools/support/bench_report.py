@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import tensorflow as tf
 
 from ginfeed.compiler.program import NATIVE, Node
-from ginfeed.runtime.in_place import cores
 from ginfeed.runtime.split_loader import SplitLoader
+from ginfeed.runtime.threads import cores
 from ginfeed.tools.support import stage_times
 from ginfeed.tools.support.stage_times import StageTime
 
@@ -48,13 +48,14 @@ def _first_uncompiled(nodes: Sequence[Node]) -> Node | None:
 def _how_it_runs(stage: StageTime, loader: SplitLoader) -> str:
     if not stage.nodes:
         return "once a batch"
-    uncompiled, plan = _first_uncompiled(stage.nodes), loader.stages.plan
+    uncompiled, stages = _first_uncompiled(stage.nodes), loader.stages
     if uncompiled and _is_io(uncompiled):
         return "not compiled, as it reads or decodes files"
     if uncompiled and uncompiled.jit_blocker != NATIVE:
         return f"not compiled, as {uncompiled.jit_blocker}"
     kernels = " and ".join(dict.fromkeys("native" if node.jit_blocker else "compiled" for node in stage.nodes))
-    return kernels if stage.nodes[0] in plan.nodes[: plan.per_example] else f"{kernels}, in a loop over the batch"
+    is_per_row = stage.nodes[0] in stages.plan.nodes and stage.nodes[0] not in (*stages.early, *stages.looped)
+    return kernels if is_per_row else f"{kernels}, in a loop over the batch"
 
 
 def _is_io(node: Node) -> bool:

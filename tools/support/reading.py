@@ -14,7 +14,7 @@ from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs.image_files import Dct
 from ginfeed.registry.decoders.conversion import Conversion
-from ginfeed.runtime.in_place import cores
+from ginfeed.runtime.threads import cores
 
 Result = TypeVar("Result")
 

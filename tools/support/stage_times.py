@@ -41,6 +41,10 @@ def measure(loader: SplitLoader) -> Iterator[StageTime]:
     count = len(values[plan.opened])
     yield StageTime((), seconds / count * 1e6)
 
+    if stages.early:
+        seconds, drawn = _time_per_batch(lambda given: stages.draw(given, count), values | shared)
+        values |= drawn
+        yield StageTime(stages.early, seconds / count * 1e6)
     if stages.runner:
         rows = [{**shared, **{s: x[n] for s, x in values.items()}} for n in range(min(count, _MAX_SINGLE_ROWS))]
         for node in stages.runner.nodes:
@@ -53,9 +57,9 @@ def measure(loader: SplitLoader) -> Iterator[StageTime]:
         values = {symbol: tf.stack([row[symbol] for row in repeated]) for symbol in symbols}
 
     values, valid = {**values, **shared}, tf.ones(count, tf.bool)
-    if looped := plan.nodes[plan.per_example :]:
+    if stages.looped:
         seconds, values = _time_per_batch(lambda given: stages.loop(given, count, first), values)
-        yield StageTime(looped, seconds / count * 1e6)
+        yield StageTime(stages.looped, seconds / count * 1e6)
     if mixing := plan.mixing:
         seconds, _ = _time_per_batch(lambda given: stream.mix(mixing, given, valid, first)[0], values)
         yield StageTime(mixing.nodes, seconds / count * 1e6)

@@ -1,7 +1,7 @@
 """The native kernels: a C++ library of TensorFlow ops, and the choice between it and their TensorFlow twins.
 
-Every op is written with `op.h`. A `.cc` file with no header of its own holds one kind of op. The JPEG decoder
-starts at `jpeg.cc`.
+Every op is written with `op.h`. The pass that writes a row starts at `render.cc`, the edits that it runs first at
+`edits.h`, and the JPEG decoder at `jpeg.cc`.
 """
 
 import functools

@@ -39,7 +39,8 @@ struct Positions {
     int32_t* __restrict rounded = nearest.data();
     auto line = [&](int row) {
       const float *at = warp.matrix + 3 * row, slope = at[0], of_row = at[1] * static_cast<float>(y), offset = at[2];
-      return [=](int32_t x) { return slope * static_cast<float>(x) + of_row + offset; };
+      // One rounding, as in the fused multiply-add of the compiled twin. That decides a shear's ties.
+      return [=](int32_t x) { return static_cast<float>(double{slope} * x + of_row) + offset; };
     };
     const auto position = line(axis);
     for (int32_t x = 0; x < width; ++x) out[x] = position(x);

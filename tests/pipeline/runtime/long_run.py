@@ -66,6 +66,13 @@ for step in range(54):
 # Some runs have ended 8 MB higher, and others not. A leak would show in every stretch.
 found["megabytes over ten iterators"] = float(np.median(np.diff(readings)))
 
+readings = []
+for seed in range(7):
+    skip(ginfeed.load("cifar10.gin", data=arrays(8, size=128), batch_size=4, seed=seed).iterate("train"), 2)
+    eventually(lambda: gc.collect() >= 0 and threads() <= idle)
+    readings.append([allocated(), len(pathlib.Path("/proc/self/maps").read_text().splitlines())])
+found["megabytes a pipeline"], found["mappings a pipeline"] = np.median(np.diff(readings, axis=0), axis=0)
+
 try:
     for step, _ in enumerate(large.iterate("train")):
         if step == 3:

@@ -20,6 +20,7 @@ def test_memory_is_flat_and_threads_end_with_their_iterator():
     found = json.loads(run_python(script, env={"PYTHONPATH": os.pathsep.join(sys.path)}))
     assert found["megabytes over steps"] < 10  # 100 bytes a step
     assert found["megabytes over ten iterators"] < 0.4
+    assert found["megabytes a pipeline"] < 1 and found["mappings a pipeline"] < 3
     assert found["threads while running"] > 0
     assert not found["loading starts TensorFlow"] and not found["torch"]
 

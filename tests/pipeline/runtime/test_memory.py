@@ -4,7 +4,7 @@ from file_support import encoded, write
 
 import ginfeed
 from ginfeed.data.selection import Selection
-from ginfeed.runtime import memory, memory_cache
+from ginfeed.runtime import cgroups, memory, memory_cache
 from support import assert_same, noise, take
 
 
@@ -20,8 +20,8 @@ from support import assert_same, noise, take
     ],
 )
 def test_the_limit_is_the_lowest_of_physical_memory_and_the_cgroups(tmp_path, monkeypatch, files, expected):
-    monkeypatch.setattr(memory, "_CGROUPS", write(tmp_path, files))
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "own")
+    monkeypatch.setattr(cgroups, "_CGROUPS", write(tmp_path, files))
+    monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "own")
     assert memory.limit() == (expected or psutil.virtual_memory().total)
 
 

@@ -14,6 +14,7 @@ from process_support import Process, eventually, free_ports
 import ginfeed
 from ginfeed.registry.kernels import native
 from ginfeed.runtime import service
+from ginfeed.runtime.bundle_maker import BundleMaker
 from ginfeed.tools import cli
 from support import arrays, assert_same, noise, take
 
@@ -206,6 +207,18 @@ def test_a_format_that_workers_cannot_read_is_computed_at_the_trainer(address, t
     assert log.text.count("worker could not read a record") == 1 and "1.png" in log.text and "0.jpg" not in log.text
     assert sum(np.count_nonzero(~batch["valid"]) for batch in served) == 2
     assert_same(served, take(plain, 4))
+
+
+def test_a_batch_with_a_bad_record_is_not_computed_again_at_the_trainer(address, tmp_path, monkeypatch):
+    (tmp_path / "cat").mkdir()
+    for number, pixels in enumerate(noise(8, 16)):
+        Image.fromarray(pixels).save(tmp_path / "cat" / f"{number}.png")
+    (tmp_path / "cat" / "1.png").write_bytes(b"")
+    pipe = ginfeed.load("cifar10.gin", data=tmp_path, batch_size=4, bindings=["CACHE = False", "ON_ERROR = 'mask'"])
+    expected = take(pipe, 6)
+    monkeypatch.setattr(BundleMaker, "__call__", lambda *_: pytest.fail("the trainer computed a batch"))
+    assert_same(take(pipe, 6, service=address), expected)
+    assert sum(np.count_nonzero(~batch["valid"]) for batch in expected) == 3
 
 
 def test_a_step_that_fails_on_a_worker_is_raised_at_the_trainer(address):

@@ -55,6 +55,10 @@ def photos(job: Job) -> Batches:
     return _imagenet(job, area_for_downscale="image")
 
 
+def large_photos(job: Job) -> Batches:
+    return photos(job)
+
+
 def imagenet_randaugment(job: Job) -> Batches:
     return _imagenet(job, _randaugment(224))
 

@@ -33,6 +33,10 @@ def photos(job: Job) -> Batches:
     return _stream(job, lambda: _normalized(_imagenet(job, as_photos=True), IMAGENET))
 
 
+def large_photos(job: Job) -> Batches:
+    return photos(job)
+
+
 def imagenet_randaugment(job: Job) -> Batches:
     return _stream(job, lambda: _normalized(_imagenet(job), IMAGENET, randaugment_side=224), conditionals=True)
 

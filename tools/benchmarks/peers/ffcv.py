@@ -17,10 +17,12 @@ from .job import CIFAR, IMAGENET, Batches, Job, Statistics, to_0_255
 from .opencv import read_image
 
 _EPOCH = 1_000_000  # examples are repeated up to this, since each epoch allocates its buffers anew
+_LARGE_PAGE = 1 << 24  # a file must fit in one
 _STORAGE: dict[str, dict[str, str | int]] = {
     "cifar": {"write_mode": "raw"},
     "imagenet": {"write_mode": "jpg"},
     "photos": {"write_mode": "jpg"},
+    "large_photos": {"write_mode": "jpg"},
     "imagenet_raw": {"write_mode": "raw", "max_resolution": 256},
 }
 
@@ -38,7 +40,8 @@ class _Examples:
 
 def pack(row: str, job: Job) -> None:
     columns = {"image": fields.RGBImageField(**_STORAGE[row]), "label": fields.IntField()}
-    DatasetWriter(_beton(job), columns, num_workers=job.workers).from_indexed_dataset(_Examples(job))
+    pages = {"page_size": _LARGE_PAGE} if row == "large_photos" else {}
+    DatasetWriter(_beton(job), columns, num_workers=job.workers, **pages).from_indexed_dataset(_Examples(job))
 
 
 def cifar(job: Job) -> Batches:
@@ -52,6 +55,10 @@ def imagenet(job: Job) -> Batches:
 def photos(job: Job) -> Batches:
     """Its resize antialiases already. Differs: it ignores EXIF orientations."""
     return imagenet(job)
+
+
+def large_photos(job: Job) -> Batches:
+    return photos(job)
 
 
 def imagenet_raw(job: Job) -> Batches:

@@ -8,14 +8,14 @@ import grain
 import numpy as np
 from absl import flags
 
-from .job import CIFAR, IMAGENET, Batches, Columns, Job, Statistics, to_0_255
-from .opencv import read_image, read_mask
+from .job import CIFAR, IMAGENET, Batches, Columns, Job
+from .opencv import normalization_table, read_image, read_mask
 
 flags.FLAGS.mark_as_parsed()  # Grain reads flags of its own
 
 
 def cifar(job: Job) -> Batches:
-    (paths, labels), table = job.labelled(), _normalization_table(CIFAR)
+    (paths, labels), table = job.labelled(), normalization_table(CIFAR)
 
     def prepare(image: np.ndarray, label: int, random: np.random.Generator) -> tuple[np.ndarray, int]:
         padded, (top, left) = cv2.copyMakeBorder(image, 2, 2, 2, 2, cv2.BORDER_CONSTANT), random.integers(5, size=2)
@@ -26,7 +26,7 @@ def cifar(job: Job) -> Batches:
 
 
 def imagenet(job: Job) -> Batches:
-    table = _normalization_table(IMAGENET)
+    table = normalization_table(IMAGENET)
 
     def prepare(path: str, label: int, random: np.random.Generator) -> tuple[np.ndarray, int]:
         image = cv2.resize(_area_crop(read_image(path), random), (224, 224))
@@ -60,11 +60,6 @@ def _stream(job: Job, columns: Columns, prepare: Callable[..., object]) -> Batch
     prepared = examples.random_map(lambda row, random: prepare(*row, random))
     batches = prepared.to_iter_dataset(grain.ReadOptions(0, 0)).batch(job.batch_size)
     return iter(batches.mp_prefetch(grain.MultiprocessingOptions(job.workers)))
-
-
-def _normalization_table(statistics: Statistics) -> np.ndarray:
-    mean, std = to_0_255(statistics)
-    return ((np.arange(256)[:, None, None] - mean) / std).astype(np.float32)
 
 
 def _area_crop(image: np.ndarray, random: np.random.Generator) -> np.ndarray:

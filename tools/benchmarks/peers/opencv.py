@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from .job import Statistics, to_0_255
+
 cv2.setNumThreads(0)  # the loader's workers already fill the cores
 
 
@@ -20,3 +22,8 @@ def change_hsv(image: np.ndarray, turns: float, saturation: float, value: float)
     table = np.stack([(levels + 180 * turns) % 180, levels * saturation, levels * value], -1).clip(0, 255)
     hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
     return cv2.cvtColor(cv2.LUT(hsv, table[None].astype(np.uint8), dst=hsv), cv2.COLOR_HSV2RGB, dst=hsv)
+
+
+def normalization_table(statistics: Statistics) -> np.ndarray:
+    mean, std = to_0_255(statistics)
+    return ((np.arange(256)[:, None, None] - mean) / std).astype(np.float32)

@@ -36,6 +36,10 @@ def photos(job: Job) -> Batches:
     return _imagenet(job, antialias=True)
 
 
+def large_photos(job: Job) -> Batches:
+    return photos(job)
+
+
 def imagenet_randaugment(job: Job) -> Batches:
     return _imagenet(job, v2.RandAugment(magnitude=30))
 
