@@ -6,6 +6,7 @@ import functools
 import itertools
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -19,6 +20,8 @@ _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _TINY = 128  # values
 
 _Outputs = TypeVar("_Outputs")
+
+_compiled_ahead: weakref.WeakSet[Callable[..., object]] = weakref.WeakSet()
 
 
 def probed(nodes: Sequence[Node]) -> list[Node]:
@@ -159,7 +162,8 @@ def compile_ahead(node: Node) -> None:
             # A call from Python would be compiled apart from one in a graph.
             graph_calls.call(lambda *inputs: node.function(*inputs), *(symbol.zeros() for symbol in node.inputs))
 
-    if not node.jit_blocker:
+    if not node.jit_blocker and node.function not in _compiled_ahead:  # TensorFlow keeps the graph of each such call
+        _compiled_ahead.add(node.function)
         threading.Thread(target=call, name="ginfeed compiler").start()
 
 
