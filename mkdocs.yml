@@ -36,6 +36,7 @@ nav:
       - Other kinds of image: images.md
       - Mixing and selecting data: mixing.md
       - Scaling out: scaling.md
+      - Serving: serving.md
       - Plugins: plugins.md
   - Guides:
       - Files and arrays: data.md

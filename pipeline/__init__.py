@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from ginfeed import forks as _forks  # noqa: F401 (it must be there before any fork)
+from ginfeed import quiet_start
 from ginfeed.registry.core.catalog import augmenter, decoder, label_transform, mixer, order, schedule, selector, source
 from ginfeed.registry.core.errors import ConfigError, DataError, Error
 from ginfeed.trainer_config import current, make_input_fn
@@ -17,7 +18,7 @@ if "tensorflow" not in sys.modules:  # which reads this as it is imported
     os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")  # or each read from gs:// would fetch 64 MiB
 
 if TYPE_CHECKING:
-    from ginfeed import testing
+    from ginfeed import huggingface, testing  # noqa: F401 (the first is an extra, and so not in __all__)
     from ginfeed.api import Pipeline, load
     from ginfeed.registry.geometry.transforms import Affine, Crop, Flip, Pad, QuarterTurn, Resize
     from ginfeed.registry.sources.arrays import from_arrays
@@ -50,10 +51,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return importlib.import_module("ginfeed.testing")
+    if name in ("testing", "huggingface"):
+        quiet_start.import_tensorflow()
+        return importlib.import_module(f"ginfeed.{name}")
     for module, names in _LAZY.items():
         if name in names:
+            quiet_start.import_tensorflow()
             return getattr(importlib.import_module(f"ginfeed.{module}"), name)
     raise AttributeError(f"module 'ginfeed' has no attribute '{name}'")
 

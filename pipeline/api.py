@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
 
 import ml_collections
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.adapters import numpy_adapter, tf_adapter
@@ -24,6 +25,7 @@ from ginfeed.runtime.request import checked_int
 
 if TYPE_CHECKING:
     import jax
+    import torch
 
 
 def load(
@@ -90,7 +92,8 @@ class Pipeline:
         class_weight: With `as_tuple`, a factor for the weight of each class: a list, or a dict by number.
         text_as_str: Give text fields, such as `file_name`, as `str` and not as bytes. Bytes that are not UTF-8 become
             surrogates, as in `os.fsdecode`. Not for `make_input_fn`.
-        pad: True by default. If false, evaluation leaves out its padding rows, and the batch axis is no longer static.
+        pad: If false, evaluation leaves out its padding rows, and the batch axis is no longer static. True by default,
+            except for tuples that go to Keras on one host.
         inputs: Arrays or variables, by name, for the steps that declare them with `ctx.input`.
         service: The HOST:PORT of a `ginfeed serve dispatcher`, whose workers then compute the batches.
     """
@@ -136,21 +139,37 @@ class Pipeline:
         return jax_adapter.batches(*self._engine.request(split, options), sharding)
 
     def iterate_torch(
-        self, split: str, channels_first: bool = False, *, per_epoch: bool = False, **options: Unpack[StreamOptions]
+        self,
+        split: str,
+        channels_first: bool = False,
+        *,
+        per_epoch: bool = False,
+        device: "str | torch.device | None" = None,
+        **options: Unpack[StreamOptions],
     ) -> Iterable[Batch]:
-        """A PyTorch `IterableDataset` of this rank's batches, as CPU tensors. Loop over it in place of a `DataLoader`.
+        """A PyTorch `IterableDataset` of this rank's batches, as tensors. Loop over it in place of a `DataLoader`.
 
-        Integer labels and masks are int64. Evaluation has `len`.
+        Integer labels and masks are int64. Evaluation has `len`. Training has `state_dict()` and
+        `load_state_dict(state)`.
 
         Args:
             channels_first: Give images, masks and dense fields as [B, C, H, W], and not as [B, H, W, C].
             per_epoch: Make each training loop the next `steps_per_epoch` batches; otherwise training has no end. The
-                data set then has `len`, `set_epoch(epoch)`, `state_dict()` and `load_state_dict(state)`.
+                data set then has `len` and `set_epoch(epoch)`.
+            device: Where the batches arrive, such as 'cuda'. They are copied ahead. By default they are on the CPU.
         """
         frameworks.require("torch")
         from ginfeed.adapters import torch_adapter
 
-        return torch_adapter.batches(self._engine, split, options, channels_first, per_epoch)
+        arguments = torch_adapter.Arguments(
+            engine=self._engine,
+            split=split,
+            options=options,
+            channels_first=channels_first,
+            per_epoch=per_epoch,
+            device=torch_adapter.checked_device(device),
+        )
+        return torch_adapter.batches(arguments)
 
     def batch_at(self, split: str, step: SupportsIndex, **options: Unpack[BatchOptions]) -> Batch:
         """The batch that `iterate` yields at a step, without computing those before it."""
@@ -197,6 +216,23 @@ class Pipeline:
         `row` counts through the global batch, over all hosts. Pass `training` and `inputs` as to `iterate`.
         """
         return replay.explain(self._engine, split, step, row, training=training, inputs=inputs or {})
+
+    def transform(self, image: object, **fields: object) -> dict[str, np.ndarray]:
+        """The evaluation row of one new image, as a dict of arrays with no batch axis. It needs no data.
+
+        Args:
+            image: A path, a file's bytes, a Pillow image, or an array of pixels.
+            **fields: Others that go through the steps with it, such as `mask` or `boxes`.
+        """
+        return self._engine.transformer.transform({"image": image, **fields})
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the evaluation steps as a SavedModel, from encoded JPEGs and PNGs to a batch. It needs no ginfeed.
+
+        Args:
+            folder: A new or empty folder, or an earlier export.
+        """
+        self._engine.transformer.export(folder)
 
     def config_str(self) -> str:
         """The resolved config, as gin that `load` reads back."""

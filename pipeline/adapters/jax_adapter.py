@@ -35,8 +35,13 @@ def batches(loader: SplitLoader, request: Request, sharding: Sharding | None) ->
         if own.dtype == object:  # JAX has no strings
             return own
         _refuse_overflow(jax.tree_util.keystr(path), own)
-        shards = jax.device_put([own[rows.start - first : rows.stop - first] for rows in held.values()], list(held))
-        return jax.make_array_from_single_device_arrays((size, *own.shape[1:]), by_rows, shards)
+        shape = (size, *own.shape[1:])
+
+        def shard(index: tuple[slice, ...] | None) -> np.ndarray:
+            rows = range(size)[index[0]] if index else range(size)
+            return own[rows.start - first : rows.stop - first]
+
+        return jax.make_array_from_callback(shape, by_rows, shard)
 
     def on_devices(arrays: Iterator[Batch]) -> Iterator[Batch]:
         return _one_ahead(jax.tree_util.tree_map_with_path(placed, batch) for batch in arrays)
@@ -57,12 +62,13 @@ def _refuse_overflow(field: str, rows: np.ndarray) -> None:
 def _one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
     """Copying to a device is asynchronous, so the next batch travels while the trainer works on this one."""
     ready: list[Batch] = []
+    failure = Error  # this module's names are gone when Python, on exit, closes an open iterator
     try:
         for batch in batches:
             ready.append(batch)
             if len(ready) > 1:
                 yield ready.pop(0)
-    except Error:
+    except failure:
         yield from ready  # an error belongs to its own step
         raise
     yield from ready

@@ -1,6 +1,8 @@
 """`as_tuple`: a batch as the (image, target, weight) that Keras's `fit` and `evaluate` take."""
 
+import dataclasses
 import numbers
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -48,6 +50,15 @@ def converter(loader: SplitLoader, request: Request) -> Callable[[Example], Batc
         return batch["image"], target, weight
 
     return as_tuple
+
+
+def on_one_host(request: Request) -> Request:
+    """Keras counts the padding of tuples in plain metrics and in `predict`, so one host gets none by default."""
+    keras = sys.modules.get("keras")
+    needs_equal_shares = request.host[1] not in (None, 1) or bool(keras and keras.distribution.distribution())
+    if not request.as_tuple or request.states_pad or needs_equal_shares:
+        return request
+    return dataclasses.replace(request, pad=False)
 
 
 def _class_factors(class_weight: ClassWeight, loader: SplitLoader) -> np.ndarray:

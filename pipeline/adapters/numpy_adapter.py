@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ginfeed.adapters.batch_iterator import BatchIterator, EvaluationIterator
-from ginfeed.adapters.keras_adapter import Batch, converter
+from ginfeed.adapters.keras_adapter import Batch, converter, on_one_host
 from ginfeed.runtime.request import Request, host_rows
 from ginfeed.runtime.split_loader import Arrays, SplitLoader
 
@@ -18,6 +18,7 @@ def batches(
     adapt: Callable[[Iterator[Batch]], Iterator[Batch]] = iter,
 ) -> BatchIterator:
     """By default, the rows are those of the request's host. `adapt` turns the arrays into a framework's."""
+    request = request if rows else on_one_host(request)
     convert, own_rows = _converter(loader, request), rows or (lambda: host_rows(loader.config, *request.host))
 
     def start(rows: range, step: int) -> Iterator[Batch]:
@@ -29,6 +30,7 @@ def batches(
 
 
 def batch_at(loader: SplitLoader, request: Request, step: object) -> Batch:
+    request = on_one_host(request)
     convert, step = _converter(loader, request), loader.checked_step(step)
     batch = loader.batch(host_rows(loader.config, *request.host), step, request)
     return convert(batch if request.pad else {name: rows[batch["index"] >= 0] for name, rows in batch.items()})

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from ginfeed import forks
-from ginfeed.adapters.keras_adapter import Batch, converter
+from ginfeed.adapters.keras_adapter import Batch, converter, on_one_host
 from ginfeed.compiler.graph_calls import without_autograph
 from ginfeed.registry.core import cluster
 from ginfeed.registry.core.errors import ConfigError
@@ -34,9 +34,11 @@ def make_input_fn(loader: SplitLoader, request: Request) -> Callable[..., tf.dat
         if len(rows := host_rows(loader.config, *host)) < loader.config.batch_size and input_context is None:
             hosts.refuse_second_sharding()
 
+        wanted = on_one_host(request) if len(rows) == loader.config.batch_size and replicas == 1 else request
+
         def build(may_call_python: bool) -> tf.data.Dataset:
             with tf.device("CPU"):
-                dataset = loader.dataset(rows, request, replicas, may_call_python=may_call_python)
+                dataset = loader.dataset(rows, wanted, replicas, may_call_python=may_call_python)
                 return (dataset.map(without_autograph(convert)) if request.as_tuple else dataset).prefetch(replicas)
 
         return _HostDataset(build)

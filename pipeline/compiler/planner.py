@@ -14,7 +14,7 @@ from ginfeed.compiler.step_runner import Reading, StepRunner
 from ginfeed.config.settings import Config
 from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.selection import Selection
-from ginfeed.registry.core import faults
+from ginfeed.registry.core import background, faults
 from ginfeed.registry.core.errors import ConfigError, UnfixedSizeError
 from ginfeed.registry.core.fields import HAS_LABEL
 from ginfeed.registry.core.tensor_types import Example
@@ -78,13 +78,17 @@ class Planner:
         training: bool,
         reading: Reading,
         count_classes: Callable[[], int | None],
+        samples: Samples | None = None,
+        needs_fixed_shapes: bool = True,
     ) -> None:
+        """By default, steps learn what files do not declare from `samples` of the selection's own split."""
+        self._needs_fixed_shapes = needs_fixed_shapes
         self._config, self._selection, self._reading = config, selection, reading
         self._training, self._count_classes = training, count_classes
         mixers = config.steps["mix"] if training else ()
         self._tracks_corners = config.gives_corners or any(step.entry.needs_corners for step in mixers)
         spans = selection.split.spans.values() if isinstance(selection.split, JoinedSplit) else ()
-        self._samples = Samples(selection.split, spans=list(spans))
+        self._samples = samples or Samples(selection.split, spans=list(spans))
 
     def plan(self) -> Plan:
         plan = self._plan_for_any_size()
@@ -247,7 +251,7 @@ class Planner:
     def _refuse_unfixed(self, example: Symbols, phase: str, group_size: int | None = None) -> None:
         where = f"{self._config.bindings[f'Pipeline.{phase}'].where}: Pipeline.{phase}"
         for name, symbol in example.items():
-            if not symbol.shape.is_fully_defined():
+            if self._needs_fixed_shapes and not symbol.shape.is_fully_defined():
                 raise UnfixedSizeError(
                     f"{where} leaves the shape of '{name}' unfixed, at {symbol.shape}, and a batch needs one "
                     "shape. Add a step that fixes it, such as @augment.resize() with augment.resize.size = 224, "
@@ -259,9 +263,15 @@ class Planner:
     def _decoded(
         self, metadata: RowMetadata, size: tuple[int, int] | None, state: TraceState, inputs: Example
     ) -> StepRunner:
-        row = {name: rows[0] for name, rows in self._selection.split.read(metadata.record[None]).items()}
+        split = self._selection.split
+        row = {name: rows[0] for name, rows in split.read(metadata.record[None]).items()}
         runner = StepRunner(at_once, state, metadata, row, inputs)
-        runner.fetch(self._reading.fetch)
+
+        def fetch() -> None:
+            with tf.device("CPU"):
+                runner.fetch(self._reading.fetch)
+
+        background.awaited(fetch, lambda: split.describe(int(metadata.record)))
         runner.decode(self._reading.decoders, self._config, size)
         return runner
 

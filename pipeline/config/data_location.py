@@ -1,5 +1,6 @@
 """Finds the source that `data` names, or each of a mixture's: by its prefix, or else by the files at its path."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping
@@ -43,7 +44,12 @@ def resolve_data(
 
     def resolved(text: str, scope: str) -> Data:
         is_folder_bound = resolver.binds("source.folder") or resolver.binds(f"{scope}source.folder")
-        kind, location = locate(text, where, is_folder_bound=is_folder_bound)
+        try:
+            kind, location = locate(text, where, is_folder_bound=is_folder_bound)
+        except DataError as error:
+            if not _is_saved(resolver) or storage.exists(os.path.expanduser(text)):
+                raise
+            return _absent(error, scope, resolver), text
         return resolver.step(Reference(f"{scope}source.{kind}", where)), location
 
     names = bound if isinstance(bound, dict) else {}
@@ -64,6 +70,26 @@ def resolve_data(
             raise ConfigError(f"{where}: the source '{name}' was an object, which a config cannot hold. Pass data=.")
         parts[name] = source if isinstance(source, Source) else resolved(text, f"{name}/")
     return parts
+
+
+def _is_saved(resolver: Resolver) -> bool:
+    """Whether DATA comes from a saved config, which spells out every default."""
+    spelt_out = all(
+        binding.origin != "default" for key, binding in resolver.read.items() if key.startswith("Pipeline.")
+    )
+    return spelt_out and resolver.read["DATA"].origin != "keyword"
+
+
+def _absent(error: DataError, scope: str, resolver: Resolver) -> Step:
+    """A source that raises the error once it is opened. A saved config serves `transform` without its data."""
+
+    def raise_error(*_: object, **__: object) -> Source:
+        raise error
+
+    names = [name for name, entry in catalog.entries().items() if entry.family == "source"]
+    bound = [name for name in names if resolver.binds(name) or resolver.binds(f"{scope}{name}")]
+    steps = [resolver.step(Reference(f"{scope}{name}", resolver.where("DATA"))) for name in bound or ["source.folder"]]
+    return dataclasses.replace(steps[0], entry=dataclasses.replace(steps[0].entry, function=raise_error))
 
 
 def locate(data: str, where: str, *, is_folder_bound: bool = False) -> tuple[str, str]:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
+
+import tensorflow as tf
 
 from ginfeed.config.data_location import Data, GivenData, as_gin_data, resolve_data
 from ginfeed.config.gin_files import Binding, Bindings, GinValue, Macro, Reader, Reference, to_gin_value
@@ -96,8 +98,12 @@ def read_config(
     data: GivenData | None,
     batch_size: int | None,
     seed: int | None,
+    trainer_macros: Mapping[str, Callable[[], object]] | None = None,
 ) -> Config:
-    """Parses, resolves and checks the arguments of `load`. Gin files are read first, then bindings, then keywords."""
+    """Parses, resolves and checks the arguments of `load`. Gin files are read first, then bindings, then keywords.
+
+    `trainer_macros` give the values of those in a trainer's own gin config. Any that these files know count too.
+    """
     reader = Reader()
     for file in files:
         reader.read_file(file)
@@ -110,7 +116,8 @@ def read_config(
         for name, value in keywords.items()
         if value is not None or (name == "data" and data is not None)
     ]
-    resolver = Resolver([*_defaults(), *reader.bindings, *given], list(_PIPELINE_DEFAULTS))
+    own = [*_defaults(), *reader.bindings, *given]
+    resolver = Resolver([*own, *_from_trainer(trainer_macros or {}, own)], list(_PIPELINE_DEFAULTS))
 
     setting = {name: resolver.value(name, annotation) for name, (annotation, _) in _SETTINGS.items()}
     for name, value in setting.items():
@@ -179,6 +186,20 @@ def _defaults() -> list[Binding]:
             for name, value in _PIPELINE_DEFAULTS.items()
         ),
     ]
+
+
+def _from_trainer(macros: Mapping[str, Callable[[], object]], own: Sequence[Binding]) -> Iterator[Binding]:
+    """The trainer's macros that the pipeline defines or uses. They win over gin files."""
+    defined = {binding.key: binding for binding in own if not binding.parameter}
+    used = {leaf.name for leaf in tf.nest.flatten([binding.value for binding in own]) if isinstance(leaf, Macro)}
+    for name in (name for name in macros if name in defined or name in used):
+        where, earlier = f"{name} in your trainer's gin config", defined.get(name)
+        value = to_gin_value(macros[name](), where)
+        if earlier and earlier.origin != "default" and not earlier.files:
+            if earlier.value != value:
+                raise ConfigError(f"{where} is {as_gin(value)}, and {earlier.where} sets it too. Remove one.")
+        else:
+            yield Binding(selector=name, value=value, where=where, origin="mapping")
 
 
 def _check_families(steps: Sequence[Step], phase: str, families: Sequence[str]) -> None:

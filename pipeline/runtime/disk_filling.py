@@ -11,8 +11,7 @@ import logging
 import random
 import shutil
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ import tqdm
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs import raw_pixels
-from ginfeed.registry.core import faults
+from ginfeed.registry.core import background, faults
 from ginfeed.registry.sources import cache
 from ginfeed.registry.sources.records.raw_records import StoredImage
 from ginfeed.runtime import cache_folder, reading
@@ -98,14 +97,22 @@ class Filler:
         self._used = cache_folder.usage("pixels").num_bytes
         title = f"Caching {self._selection.name}"
         progress = tqdm.tqdm(desc=title, initial=done, total=count, unit=" examples", delay=2, disable=None)
-        with progress, ThreadPoolExecutor(cores()) as pool:
+        with progress:
             while done < count:
                 try:
-                    for _ in pool.map(self._complete, range(done, min(done + _EXAMPLES_A_CORE * cores(), count))):
+                    for _ in self._in_parallel(
+                        self._complete, range(done, min(done + _EXAMPLES_A_CORE * cores(), count))
+                    ):
                         done += 1
                         progress.update()
                 finally:
                     self._write(self._progress_file, [b"%d\n" % done])
+
+    def _in_parallel(self, function: Callable[[int], object], offsets: Sequence[int]) -> Iterator[object]:
+        def describe(offset: int) -> str:
+            return self._selection.split.describe(int(self._selection.all_indices()[offset]))
+
+        return background.prefetched(function, offsets, len(offsets), describe=describe, most_threads=cores())
 
     def _done(self) -> int:
         try:
@@ -116,8 +123,7 @@ class Filler:
     def _sample_holds(self, done: int) -> bool:
         """Each run looks at other examples. That can change how fast it is, and never what it gives."""
         offsets = random.SystemRandom().sample(range(done), min(done, _SAMPLED))
-        with ThreadPoolExecutor(cores()) as pool:
-            return not any(pool.map(lambda offset: any(self._missing_entries(offset)), offsets))
+        return not any(list(self._in_parallel(lambda offset: any(self._missing_entries(offset)), offsets)))
 
     def _complete(self, offset: int) -> None:
         for path, parts in self._missing_entries(offset):

@@ -24,6 +24,7 @@ from ginfeed.registry.steps.source import Source, Split, fields_of
 from ginfeed.runtime import first_fingerprints
 from ginfeed.runtime.frameworks import eagerly_on_cpu
 from ginfeed.runtime.request import Request
+from ginfeed.runtime.serving import Transformer
 from ginfeed.runtime.split_loader import SplitLoader
 
 
@@ -99,6 +100,10 @@ class Engine:
         twin = Engine(dataclasses.replace(self.config, cache=False))
         twin.data = self.data
         return twin
+
+    @functools.cached_property
+    def transformer(self) -> Transformer:
+        return Transformer(self.config, lambda: self.num_classes, lambda: self.split(self.source.splits[0]))
 
     def split(self, spelling: str) -> Split:
         """The unsliced split that a name such as `train[:90%]` is part of. It may join several."""

@@ -1,6 +1,7 @@
 """`CACHE = True`: does once, for a whole split, the first part of a plan, and keeps the result in memory."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +12,8 @@ from ginfeed.compiler import graph_calls, program
 from ginfeed.compiler.plan import Plan
 from ginfeed.compiler.program import Node, SymbolicTensor, Values
 from ginfeed.data.selection import Selection
-from ginfeed.registry.core import faults
-from ginfeed.runtime import memory
+from ginfeed.registry.core import background, faults
+from ginfeed.runtime import memory, stalls
 from ginfeed.runtime.reading import Read, reader
 from ginfeed.runtime.rows import RowRunner
 from ginfeed.runtime.threads import cores, on_shared_threads
@@ -78,8 +79,10 @@ def _mean_length(files: Sequence[SymbolicTensor], nodes: Sequence[Node], read: R
         offsets = tf.constant(np.unique(np.linspace(0, len(selection) - 1, _FILES_SAMPLED).astype(np.int64)))
         rows = read(selection.indices(offsets), offsets)
         for number in range(len(offsets)):
+            row = {symbol: tensor[number] for symbol, tensor in rows.items()}
+            describe = functools.partial(selection.split.describe, int(selection.indices(offsets)[number]))
             with faults.skipping_bad_record():
-                values = program.run(nodes, {symbol: tensor[number] for symbol, tensor in rows.items()})
+                values = background.awaited(functools.partial(program.run, nodes, row), describe)
                 lengths.append(sum(int(tf.reduce_sum(tf.strings.length(values[symbol]))) for symbol in files))
     return sum(lengths) // max(len(lengths), 1)
 
@@ -106,11 +109,15 @@ def _filled(
 
         return graph_calls.mapped(runner.run(values, dict, start), with_offsets)
 
+    def blocking(number: int) -> str:
+        records = selection.all_indices()[number * at_once :][:at_once]
+        return stalls.blocking_record(selection.split, records) or f"the examples of '{selection.name}'"
+
     runner = RowRunner(nodes, len(nodes), kept, opened)
     tables = [tf.zeros([count, *symbol.shape], symbol.dtype) for symbol in kept]
     chunks = graph_calls.flat_mapped(tf.data.Dataset.range(0, count, at_once), chunk_from, ahead=1)
     with tqdm.tqdm(total=count, desc=f"Caching {selection.name}", unit=" examples", delay=2, disable=None) as progress:
-        for chunk, offsets in on_shared_threads(chunks):
+        for chunk, offsets in background.one_ahead(iter(on_shared_threads(chunks)), blocking):
             # A NumPy table would have to be copied into a tensor.
             tables = [tf.raw_ops.InplaceUpdate(x=x, i=offsets, v=rows) for x, rows in zip(tables, chunk, strict=True)]
             progress.update(int(offsets[-1] - offsets[0]) + 1)

@@ -29,6 +29,13 @@ class Request:
     text_as_str: bool = False
     service: str | None = None
     channels_first: bool = False
+    as_levels: bool = False  # images that are uint8 until they are normalised stay so
+    states_pad: bool = False
+
+    @property
+    def form(self) -> str:
+        """A name for the form of its images."""
+        return f"{'chw' if self.channels_first else 'hwc'}-{'levels' if self.as_levels else 'values'}"
 
     @classmethod
     def of(cls, options: StreamOptions, config: Config) -> "Request":
@@ -41,6 +48,7 @@ class Request:
             start=checked_int("start_step", options.get("start_step", 0), MAX_POSITION // config.batch_size),
             host=host,
             pad=options.get("pad", True),
+            states_pad="pad" in options,
             inputs=options.get("inputs") or {},
             as_tuple=options.get("as_tuple", False),
             class_weight=options.get("class_weight"),

@@ -8,25 +8,25 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.compiler import channels_first
+from ginfeed.compiler import image_forms
 from ginfeed.compiler.graph_calls import without_autograph
 from ginfeed.compiler.plan import Plan
 from ginfeed.compiler.planner import Planner
 from ginfeed.compiler.program import Values
 from ginfeed.config.settings import Config
 from ginfeed.data.selection import MixedSelection, Selection
-from ginfeed.registry.core import cluster, faults
+from ginfeed.registry.core import background, cluster, faults
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
 from ginfeed.registry.core.fields import Kind, kind_by_name
 from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.geometry.transforms import Rescale
 from ginfeed.registry.kernels import native
 from ginfeed.registry.sources import object_stores
-from ginfeed.runtime import memory, memory_cache, reading, service, threads
+from ginfeed.runtime import memory, memory_cache, positions, reading, service, stalls, threads
 from ginfeed.runtime.bad_records import Reporter
 from ginfeed.runtime.bundle_maker import BundleMaker
 from ginfeed.runtime.disk_filling import Filler
 from ginfeed.runtime.frameworks import eagerly_on_cpu
-from ginfeed.runtime.prefetching import prefetched
 from ginfeed.runtime.request import MAX_POSITION, Request, checked_int
 from ginfeed.runtime.stream import Bundle, Stages, Stream
 
@@ -47,7 +47,8 @@ class SplitLoader:
         self.planner = Planner(config, selection, training=training, reading=way, count_classes=count_classes)
         self.plan = self.planner.plan()
         self._reporter = Reporter(config, selection, training=training, planner=self.planner, size=self.plan.size)
-        self._streams: dict[tuple[range, bool], Stream] = {}
+        self._stages: dict[str, Stages] = {}
+        self._streams: dict[tuple[range, str], Stream] = {}
         self._makers: dict[Stream, BundleMaker] = {}
         self._name = uuid.uuid4().hex  # at a dispatcher
 
@@ -152,14 +153,26 @@ class SplitLoader:
             symbol: tf.ensure_shape(tf.cast(value, symbol.dtype), symbol.shape) for symbol, value in given.items()
         }
 
-    @functools.cached_property
+    @property
     def stages(self) -> Stages:
-        return Stages(*self._cached)
+        return self._stages_for(Request())
+
+    def rescalings(self, request: Request) -> Mapping[str, Rescale]:
+        """What is left to do to the images that a request gets as uint8."""
+        return self._as_levels[1] if request.as_levels else {}
 
     @functools.cached_property
-    def _stages_with_channels_first(self) -> Stages:
-        plan, read = self._cached
-        return Stages(channels_first.applied_to(plan), read)
+    def _as_levels(self) -> tuple[Plan, dict[str, Rescale]]:
+        with eagerly_on_cpu():
+            return image_forms.as_levels(self._cached[0])
+
+    def _stages_for(self, request: Request) -> Stages:
+        if request.form not in self._stages:
+            plan, read = self._cached
+            plan = self._as_levels[0] if request.as_levels else plan
+            plan = image_forms.with_channels_first(plan) if request.channels_first else plan
+            self._stages[request.form] = Stages(plan, read)
+        return self._stages[request.form]
 
     @functools.cached_property
     def _cached(self) -> tuple[Plan, reading.Read]:
@@ -199,10 +212,10 @@ class SplitLoader:
         return request.stop or (MAX_POSITION if self.training else self.steps_per_epoch)
 
     def _stream(self, rows: range, request: Request) -> Stream:
-        key = rows, request.channels_first
+        key = rows, request.form
         if key not in self._streams:
             with tf.init_scope():
-                stages = self._stages_with_channels_first if request.channels_first else self.stages
+                stages = self._stages_for(request)
                 self._streams[key] = Stream(
                     self.config, self.selection, training=self.training, stages=stages, own=rows
                 )
@@ -228,7 +241,19 @@ class SplitLoader:
     def _computed(self, rows: range, request: Request) -> Callable[[], Iterator[Bundle]]:
         """The result starts a pass over the same bundles as `_bundles` gives, for a Python loop."""
         steps, maker = self._first_steps(rows, request), self._maker(rows, request)
-        return lambda: prefetched(maker, steps, self._stream(rows, request).ahead)
+        describe = functools.partial(self._blocking, rows, steps.step)
+        return lambda: background.prefetched(maker, steps, self._stream(rows, request).ahead, describe=describe)
+
+    def _blocking(self, rows: range, steps: int, step: int) -> str:
+        """What a bundle that does not come is waiting for."""
+        size = self.plan.group_size
+        whole_groups = np.arange(rows.start // size * size, -(-rows.stop // size) * size)
+        with eagerly_on_cpu():
+            locate = positions.locating(self.config, self.selection, self.training, whole_groups, size, steps)
+            records = locate(tf.constant(step, tf.int64)).metadata.record.numpy()
+        batch = f"step {step} of '{self.selection.name}'"
+        where = stalls.blocking_record(self.selection.split, records)
+        return f"{where}, in {batch}" if where else batch
 
     def _refuse_oversized(self, rows: range, request: Request) -> None:
         size = len(rows) * self.plan.row_bytes
@@ -246,12 +271,14 @@ class SplitLoader:
             endless = self._bundles(rows, dataclasses.replace(request, stop=MAX_POSITION), is_local=False)
             endless = threads.with_options(endless, None)
         firsts = self._first_steps(rows, request)
-        name = uuid.uuid4().hex if request.inputs else f"{self._name}-{rows.start}-{len(rows)}-{request.channels_first}"
+        name = uuid.uuid4().hex if request.inputs else f"{self._name}-{rows.start}-{len(rows)}-{request.form}"
         maker = functools.cache(lambda: self._maker(rows, request))
 
         def compute(first: int) -> Bundle:
             with eagerly_on_cpu():
-                return next(prefetched(maker(), [first], 0))
+                return background.awaited(
+                    functools.partial(maker(), first), lambda: self._blocking(rows, firsts.step, first)
+                )
 
         def is_sound(bundle: Bundle) -> bool:
             """Whether each row that a worker marked as bad is bad here too."""

@@ -163,7 +163,7 @@ def _may_have_exif(jpeg: tf.Tensor) -> tf.Tensor:
 
 def not_inlined(function: Callable[..., Result], *options: object) -> Callable[[tf.Tensor], Result]:
     """A function of a file that is traced once. Inlined, its ops would slow even the examples that skip them."""
-    return _traced(function, options, (bool(cluster.remote_jobs()), native.enabled()))
+    return _traced(function, options, (bool(cluster.remote_jobs()), cluster.is_exporting(), native.enabled()))
 
 
 @functools.cache

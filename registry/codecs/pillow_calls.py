@@ -9,8 +9,10 @@ from ginfeed.registry.core import cluster
 
 def call(function: Callable[..., object], arguments: Sequence[object], dtypes: Sequence[tf.DType]) -> list[tf.Tensor]:
     """`tf.numpy_function`. A remote host would refuse any graph that holds one, so there the file is a bad record."""
-    if cluster.remote_jobs():
+    if cluster.remote_jobs() or cluster.is_exporting():
         message = "the file needs Pillow, which a remote host lacks. Convert the data with `ginfeed pack`."
+        if cluster.is_exporting():
+            message = "the file is no image, or one that only Pillow reads. Give a JPEG or a PNG."
         with tf.control_dependencies([tf.raw_ops.Assert(condition=False, data=[message])]):
             return [tf.raw_ops.PlaceholderWithDefault(input=tf.zeros([], dtype), shape=None) for dtype in dtypes]
 

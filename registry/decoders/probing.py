@@ -116,9 +116,9 @@ def check_turned(samples: Samples, fields: Sequence[str], conversion: Conversion
             image = example.get("image")
             if not isinstance(image, bytes) or pillow_files.orientation(image) < 5:
                 continue
-            size = _size_of(image, True, conversion)
+            size = size_of(image, True, conversion)
             for field in (field for field in fields if field in example):
-                if size and size[0] != size[1] and _size_of(example[field], True, conversion) == size[::-1]:
+                if size and size[0] != size[1] and size_of(example[field], True, conversion) == size[::-1]:
                     raise UnfitDataError(
                         f"{where}: EXIF turns its image, and its {field} is not turned. If the annotations are for "
                         "the images as they are stored, bind decode.image.exif = 'ignore'."
@@ -127,11 +127,11 @@ def check_turned(samples: Samples, fields: Sequence[str], conversion: Conversion
 
 def all_sizes(samples: Samples, field: str, apply_exif: bool, conversion: Conversion) -> np.ndarray:
     """[N, 2]: the distinct heights and widths of all of a split's images, which are read and not decoded."""
-    sizes = {_size_of(stored, apply_exif, conversion) for stored in samples.all_of(field)}
+    sizes = {size_of(stored, apply_exif, conversion) for stored in samples.all_of(field)}
     return np.array(sorted(filter(None, sizes)), int).reshape(-1, 2)
 
 
-def _size_of(stored: bytes | np.ndarray, apply_exif: bool, conversion: Conversion) -> tuple[int, int] | None:
+def size_of(stored: bytes | np.ndarray, apply_exif: bool, conversion: Conversion) -> tuple[int, int] | None:
     """None is a bad record."""
     if not isinstance(stored, bytes):
         return stored.shape[0], stored.shape[1]

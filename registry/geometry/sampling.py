@@ -94,6 +94,7 @@ class Sampler:
     rescale: Rescale = Rescale(0.0, 1.0)  # noqa: RUF009 (it is immutable)
     channels_first: bool = False
     has_edits: bool = False
+    has_whole_levels: bool = False  # whether the pixels are uint8 until they are rescaled
 
     @classmethod
     def of(
@@ -113,9 +114,13 @@ class Sampler:
         is_float = any(isinstance(each, Resize | Rescale) for each in transforms) or pad.needs_float(pixels.dtype)
         is_rounded = any(isinstance(each, Resize) and each.rounded for each in transforms)
         dtype = tf.uint8 if is_rounded else tf.float32 if is_float else pixels.dtype
+        kinds = [type(transform) for transform in transforms]
+        is_padded_late = Rescale in kinds and Pad in kinds[kinds.index(Rescale) :]
+        leaves_levels = Resize in kinds or is_padded_late or pad.needs_float(tf.uint8)
         return cls(
             shape=shape,
             dtype=dtype,
+            has_whole_levels=pixels.dtype == tf.uint8 and not leaves_levels,
             is_rounded=is_rounded,
             fill=cast(float, pad.fill),
             rescale=rescale,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.core import faults
+from ginfeed.registry.core import background, faults
 from ginfeed.registry.steps.source import Split, example_at
 
 SAMPLED = 8  # examples, unless they leave a doubt
@@ -71,10 +71,16 @@ class Samples:
         if (split := self._split) is None:
             return
         indices = tf.data.Dataset.from_tensor_slices(np.asarray(self._indices, np.int64))
-        values = iter(indices.map(lambda index: example_at(split, index)[field], _READERS))
-        for _ in self._indices:
+        read = tf.autograph.experimental.do_not_convert(lambda index: example_at(split, index)[field])
+        values = iter(indices.map(read, _READERS))
+
+        def next_value(index: int) -> list[Any]:
             with faults.skipping_bad_record():
-                yield next(values).numpy()
+                return [next(values).numpy()]
+            return []
+
+        for found in background.prefetched(next_value, self._indices, 1, describe=split.describe, most_threads=1):
+            yield from found
 
     def once(self, key: Hashable, function: Callable[[], _Result]) -> _Result:
         """Calls the function only the first time, since a step is traced and replayed many times."""
@@ -89,11 +95,16 @@ class Samples:
             samples._first.clear()
 
     def _fetch(self, index: int, *, is_traced: bool) -> Sample | None:
-        assert self._split is not None
-        with tf.init_scope(), tf.device("CPU"), faults.skipping_bad_record():
-            example = self._traced(tf.constant(index, tf.int64)) if is_traced else example_at(self._split, index)
-            fields = {name: tf.convert_to_tensor(value).numpy() for name, value in example.items()}
-            return Sample(self._split.describe(index), fields)
+        split = self._split
+        assert split is not None
+
+        def read() -> dict[str, Any]:
+            with tf.device("CPU"):
+                example = self._traced(tf.constant(index, tf.int64)) if is_traced else example_at(split, index)
+                return {name: tf.convert_to_tensor(value).numpy() for name, value in example.items()}
+
+        with tf.init_scope(), faults.skipping_bad_record():
+            return Sample(split.describe(index), background.awaited(read, lambda: split.describe(index)))
         return None
 
     @functools.cached_property

@@ -136,7 +136,8 @@ def values_of(split: Split, field: str) -> np.ndarray:
         is_read.append(example[field] is row.get(field))
         return example[field]
 
-    tf.data.Dataset.range(1).batch(1).map(split.read).unbatch().map(tf.autograph.experimental.do_not_convert(look_at))
+    plain = tf.autograph.experimental.do_not_convert
+    tf.data.Dataset.range(1).batch(1).map(plain(split.read)).unbatch().map(plain(look_at))
     if all(is_read):
         return split.read(tf.range(len(split), dtype=tf.int64))[field].numpy()
     return _column(split, field, None)
@@ -145,8 +146,8 @@ def values_of(split: Split, field: str) -> np.ndarray:
 def _column(split: Split, field: str, unreadable: int | None) -> np.ndarray:
     """Fetches every example for its value of a field. A bad record has `unreadable`, or zero for None."""
     plain = tf.autograph.experimental.do_not_convert
-    rows = tf.data.Dataset.range(len(split)).batch(1024).map(lambda indices: (indices, split.read(indices))).unbatch()
-    fetched = rows.map(plain(lambda index, row: (index, split.fetch(row)[field])), tf.data.AUTOTUNE)
+    rows = tf.data.Dataset.range(len(split)).batch(1024).map(plain(lambda indices: (indices, split.read(indices))))
+    fetched = rows.unbatch().map(plain(lambda index, row: (index, split.fetch(row)[field])), tf.data.AUTOTUNE)
     spec = fetched.element_spec[1]
     values, is_found = tf.zeros([len(split), *spec.shape], spec.dtype).numpy(), np.zeros(len(split), bool)
     if unreadable is not None:

@@ -68,3 +68,72 @@ def test_short_epochs_and_a_second_loader_lose_and_repeat_nothing_and_other_data
     fit(pipe, 3, tmp_path / "epoch=0.ckpt")
     streams = [take(pipe, 12, split, training=True, start_step=7) for split in splits]
     assert seen == [[each["index"].tolist() for each in pair] for pair in zip(*streams, strict=True)]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["endless", "wrapped", "wrapped epochs", "reloaded", "saved by 0.2.0"])
+def test_every_training_loader_resumes_at_the_next_batch(tmp_path, form):
+    lightning, torch = optional("pytorch_lightning" if form == "wrapped" else "lightning.pytorch"), optional("torch")
+    pipe, seen = ginfeed.load(data=arrays(12), batch_size=4), []
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(()))
+
+        def train_dataloader(self):
+            batches = pipe.iterate_torch("train", per_epoch=form in ("wrapped epochs", "saved by 0.2.0"))
+            return torch.utils.data.DataLoader(batches, batch_size=None) if "wrapped" in form else batches
+
+        def training_step(self, batch):
+            seen.append(batch["index"].tolist())
+            return self.weight * 1
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def fit(ckpt_path=None):
+        seen.clear()
+        saver = lightning.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+        options = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu", "max_steps": 8}
+        options |= {"reload_dataloaders_every_n_epochs": 1, "limit_train_batches": 2} if form == "reloaded" else {}
+        saving = {"enable_checkpointing": False} if ckpt_path else {"callbacks": saver}
+        lightning.Trainer(**options, **saving).fit(Model(), ckpt_path=ckpt_path)
+        return seen
+
+    stream = [batch["index"].tolist() for batch in take(pipe, 8)]
+    assert fit() == stream
+    for step in (3, 5):
+        path = tmp_path / f"step={step}.ckpt"
+        if form == "saved by 0.2.0":
+            torch.save({name: value for name, value in torch.load(path).items() if name != "ginfeed"}, path)
+        if form == "wrapped":
+            with pytest.raises(ginfeed.ConfigError, match="per_epoch=True"):
+                fit(path)
+            form = "wrapped epochs"
+        assert fit(path) == stream[step:]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_second_fit_skips_nothing_and_a_trainer_without_the_callback_is_refused():
+    lightning, torch = optional("lightning"), optional("torch")
+    pipe, seen = ginfeed.load(data=arrays(12), batch_size=4), []
+
+    class Model(lightning.LightningModule):
+        def training_step(self, batch):
+            seen.append(batch["index"].tolist())
+
+        def configure_optimizers(self):
+            return torch.optim.SGD([torch.nn.Parameter(torch.zeros(()))], 0.1)
+
+    def trainer():
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+        return lightning.Trainer(max_steps=2, accelerator="cpu", **quiet)
+
+    batches = pipe.iterate_torch("train")
+    trainer().fit(Model(), batches)
+    trainer().fit(Model(), batches)
+    assert seen == [batch["index"].tolist() for batch in take(pipe, 4)]
+    (bare := trainer()).callbacks.clear()
+    with pytest.raises(ginfeed.ConfigError, match="has not loaded ginfeed's callback"):
+        bare.fit(Model(), batches)

@@ -5,12 +5,12 @@ import functools
 import io
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 
 from absl import app
 
 import ginfeed
+from ginfeed import quiet_start
 from ginfeed.registry.core.text import printable_lines
 
 _INTERRUPTED = 130  # as shells report Ctrl-C
@@ -18,18 +18,10 @@ _INTERRUPTED = 130  # as shells report Ctrl-C
 
 @contextlib.contextmanager
 def captured_stderr() -> Iterator[io.StringIO]:
-    """Redirects file descriptor 2, which native code writes to. The result holds the text once the block ends."""
+    """What native code writes during the block, and TensorFlow's log stays off after it."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    terminal, captured = os.dup(2), io.StringIO()
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
-            yield captured
-        finally:
-            os.dup2(terminal, 2)
-            os.close(terminal)
-        sink.seek(0)
-        captured.write(sink.read().decode(errors="replace"))
+    with quiet_start.captured_stderr() as captured:
+        yield captured
 
 
 @functools.cache

@@ -50,7 +50,7 @@ def enabled() -> bool:
     if choice == "native" and isinstance(problem := library(), str):
         raise ConfigError(f"GINFEED_KERNELS is 'native', but {problem}. {_BUILD} Or unset it.")
     is_wanted = choice == "native" or not (choice or cluster.remote_jobs())
-    return is_wanted and not isinstance(library(), str)
+    return is_wanted and not cluster.is_exporting() and not isinstance(library(), str)
 
 
 def ops() -> ModuleType:

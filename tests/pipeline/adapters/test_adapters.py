@@ -33,13 +33,64 @@ def masked():
 
 def test_a_tuple_is_image_label_and_valid_as_a_weight(pipe):
     whole = pipe.batch_at("test", 2)
-    for image, label, weight in (
-        pipe.batch_at("test", 2, as_tuple=True),
-        list(pipe.iterate("test", as_tuple=True))[2],
-        list(pipe.make_input_fn("test", as_tuple=True)().as_numpy_iterator())[2],
-    ):
-        assert_same({"image": image, "label": label}, {name: whole[name] for name in ("image", "label")})
-        assert weight.dtype == np.float32 and weight.tolist() == [1, 1, 0, 0]
+    for options, weights in (({"pad": True}, [1, 1, 0, 0]), ({}, [1, 1]), ({"host_count": 1}, [1, 1])):
+        for image, label, weight in (
+            pipe.batch_at("test", 2, as_tuple=True, **options),
+            list(pipe.iterate("test", as_tuple=True, **options))[2],
+            list(pipe.make_input_fn("test", as_tuple=True, **options)().as_numpy_iterator())[2],
+        ):
+            expected = {name: whole[name][: len(weights)] for name in ("image", "label")}
+            assert_same({"image": image, "label": label}, expected)
+            assert weight.dtype == np.float32 and weight.tolist() == weights
+
+
+def test_hosts_and_replicas_keep_the_padding_of_tuples(pipe):
+    assert pipe.batch_at("test", 2, as_tuple=True, host_index=1, host_count=2)[2].tolist() == [0, 0]
+    replicas = tf.distribute.InputContext(num_replicas_in_sync=2)
+    weights = [weight.numpy().tolist() for _, _, weight in pipe.make_input_fn("test", as_tuple=True)(replicas)]
+    assert weights == [[1, 1]] * 5 + [[0, 0]]
+
+
+def numbered(count):
+    """Every pixel of an example is its number, and so is its label."""
+    split = {"image": np.arange(count, dtype=np.uint8).reshape(-1, 1, 1, 1).repeat(3, 3), "label": np.arange(count)}
+    return ginfeed.from_arrays(train=split, test=split)
+
+
+@pytest.mark.slow
+def test_a_perfect_model_scores_one_in_keras_and_predicts_each_example_once():
+    perfect = keras.layers.Lambda(lambda images: keras.ops.one_hot(keras.ops.cast(images[:, 0, 0, 0] + 1, "int32"), 11))
+    model = keras.Sequential([keras.Input([1, 1, 3]), perfect, keras.layers.Lambda(lambda scores: scores[:, 1:])])
+    model.compile(loss="sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=False)
+    dataset = ginfeed.load(data=numbered(10), batch_size=8).make_input_fn("test", as_tuple=True)()
+    assert model.evaluate(dataset, verbose=0)[1] == 1
+    assert model.predict(dataset, verbose=0).argmax(1).tolist() == [*range(10)]
+
+
+@pytest.mark.slow
+def test_keras_resumes_from_a_backup_at_the_next_batch(tmp_path):
+    pipe = ginfeed.load(data=numbered(10), batch_size=2)
+
+    class Interruption(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch == 2:
+                raise InterruptedError
+
+    def weights_after(*callbacks):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input([1, 1, 3]), keras.layers.Flatten(), keras.layers.Dense(10, "softmax")])
+        model.compile("adam", "sparse_categorical_crossentropy", jit_compile=False)
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path))
+        backup.set_model(model)
+        backup.on_train_begin()
+        batches = pipe.make_input_fn("train", as_tuple=True, start_step=model.optimizer.iterations)()
+        model.fit(batches, epochs=4, steps_per_epoch=3, callbacks=[backup, *callbacks], shuffle=False, verbose=0)
+        return model.get_weights()[0]
+
+    unbroken = weights_after()
+    with pytest.raises(InterruptedError):
+        weights_after(Interruption())
+    np.testing.assert_array_equal(weights_after(), unbroken)
 
 
 @pytest.mark.slow
@@ -108,8 +159,13 @@ for spec in P("data"), P(), P(("model", "data")), P("data", "model"):
         print([shard.data.tolist() for shard in sorted(index.addressable_shards, key=lambda shard: shard.device.id)])
     except ginfeed.ConfigError as error:
         print(error)
+with jax.set_mesh(Mesh(np.array(jax.devices()), ("other",))):
+    on_host = NamedSharding(mesh, P("data"), memory_kind="pinned_host")
+    index = next(pipe.iterate_jax("test", on_host))["index"]
+    print(index.sharding.memory_kind, np.asarray(index).tolist())
 """
-    by_data, whole, uneven, deeper = run_python("-c", script).splitlines()
+    by_data, whole, uneven, deeper, pinned = run_python("-c", script).splitlines()
+    assert pinned == "pinned_host [0, 1, 2, 3, 4, 5]"
     assert by_data == str([[3, 4, 5], [0, 1, 2]] * 2) and whole == str([[*range(6)]] * 4)
     assert "4 devices cannot share a batch of 6" in uneven and "splits only the batch axis" in deeper
 
@@ -305,7 +361,7 @@ def test_the_labels_of_boxes_are_int64_for_torch(steps, name):
 
 def test_class_weight_scales_the_weight_of_rows_and_pixels(pipe):
     def weights(pipe, split, class_weight):
-        options = {"as_tuple": True, "class_weight": class_weight}
+        options = {"as_tuple": True, "class_weight": class_weight, "pad": True}
         weight = pipe.batch_at(split, 0, **options)[2]
         np.testing.assert_allclose(next(iter(pipe.make_input_fn(split, **options)()))[2], weight, rtol=1e-6)
         return weight
@@ -330,3 +386,13 @@ def test_each_field_of_a_torch_batch_has_memory_of_its_own():
     expected = batch["b_image"].clone()
     batch["a_image"].zero_()
     assert expected.any() and batch["b_image"].equal(expected)
+
+
+def test_an_endless_loader_has_a_state_too(pipe):
+    optional("torch")
+    expected, endless = indices(take(pipe, 6)), pipe.iterate_torch("train")
+    assert indices(itertools.islice(endless, 3)) == expected[:3]
+    for per_epoch in (False, True):
+        resumed = pipe.iterate_torch("train", per_epoch=per_epoch)
+        resumed.load_state_dict(endless.state_dict())
+        assert indices(itertools.islice(resumed, 1)) + indices(itertools.islice(resumed, 2)) == expected[3:]

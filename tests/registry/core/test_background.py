@@ -4,10 +4,7 @@ import threading
 import pytest
 from process_support import eventually
 
-import ginfeed
-from ginfeed.runtime.bundle_maker import BundleMaker
-from ginfeed.runtime.prefetching import prefetched
-from support import arrays, assert_same, take
+from ginfeed.registry.core.background import prefetched
 
 
 def test_results_come_in_order_though_later_ones_finish_first():
@@ -38,12 +35,3 @@ def test_an_error_is_raised_at_its_own_step():
     assert [next(results), next(results)] == [3, 6]
     with pytest.raises(ZeroDivisionError):
         next(results)
-
-
-def test_further_batches_reuse_the_iterator_of_the_first(monkeypatch):
-    pipe = ginfeed.load("cifar10.gin", data=arrays(20, size=128), batch_size=4)
-    made, new = [], BundleMaker._new_iterator
-    monkeypatch.setattr(BundleMaker, "_new_iterator", lambda self: made.append(1) or new(self))
-    batches = [pipe.batch_at("train", step) for step in (2, 0, 1)]
-    assert len(made) == 1
-    assert_same([batches[1], batches[2], batches[0]], take(pipe, 3))
