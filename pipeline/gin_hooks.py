@@ -10,6 +10,7 @@ from ginfeed.registry.core import catalog
 from ginfeed.registry.core.errors import ConfigError
 
 _FAMILIES = ("augment", "decode", "label", "mix", "order", "schedule", "select", "source")
+_NOT_THE_TRAINERS = ("gin.macro", "ginfeed.ginfeed")
 
 skipped: set[str] = set()  # our steps that gin was told to skip, as unknown to it
 
@@ -51,7 +52,7 @@ def unread_macros() -> dict[str, object]:
     macros = {
         scope: bound["value"] for (scope, selector), bound in gin.config._CONFIG.items() if selector == "gin.macro"
     }
-    others = [bound for (_, selector), bound in gin.config._CONFIG.items() if selector != "gin.macro"]
+    others = [bound for (_, selector), bound in gin.config._CONFIG.items() if selector not in _NOT_THE_TRAINERS]
     read: set[str] = set()
     waiting = _macros_in(others)
     while waiting:

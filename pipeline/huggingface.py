@@ -156,7 +156,10 @@ class Trainer(transformers.Trainer):
             channels_first=arguments.channels_first or not self._collator,
             per_epoch=False,
         )
-        return _Loader(torch_adapter.batches(arguments), self._collator or _model_inputs)
+        batches = torch_adapter.batches(arguments)
+        if isinstance(given, Training) and isinstance(batches, Training):
+            batches.load_state_dict(given.state_dict())
+        return _Loader(batches, self._collator or _model_inputs)
 
     def _check_ranks(self, loader: "_Loader") -> None:
         shares_a_model = self.get_tp_size() * self.get_cp_size() * self.get_sp_size() > 1

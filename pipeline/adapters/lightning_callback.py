@@ -27,6 +27,7 @@ class _Hooks:
     def __init__(self, package: str) -> None:
         self._package = package
         self._stored: list[Mapping[str, Any]] = []  # the states that the next loaders go on from
+        self._lacks_states = False  # whether the checkpoint that is resumed has none
         self._batches = 0  # that the model has had
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -44,6 +45,7 @@ class _Hooks:
         else:  # 0.2.0 left them to Lightning
             states = checkpoint.get("loops", {}).get("fit_loop", {}).get("state_dict", {}).get("combined_loader", [])
             self._stored = [state for state in states if {"fingerprint", "step_in_epoch"} <= set(state)]
+        self._lacks_states = not self._stored and bool(checkpoint.get("global_step"))
 
     def on_train_start(self, trainer: Any, module: object) -> None:
         loaders, stored, self._stored = list(_ours(trainer.train_dataloader)), self._stored, []
@@ -54,6 +56,12 @@ class _Hooks:
             )
         for loader in loaders:
             loader.is_watched = True
+            if self._lacks_states and not loader.arguments.per_epoch and loader.state_dict()["step"] == 0:
+                raise ConfigError(
+                    "The checkpoint has no place in the stream, so the loader would repeat its first batches. Pass "
+                    f"start_step={trainer.global_step * trainer.accumulate_grad_batches} to iterate_torch."
+                )
+        self._lacks_states = False
         for loader, state in zip(loaders, stored, strict=False):
             _resume(loader, state)
         self.on_train_epoch_start(trainer, module)  # which a run that is resumed within an epoch skips

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import sys
 import threading
 import types
@@ -143,6 +144,8 @@ class _Evaluation(Batches):
 class Training(Batches):
     """Training without end. A new loop goes on where the last one stopped."""
 
+    batch_sampler = None  # Lightning reads it wherever there is a `sampler`
+
     def __init__(self, arguments: Arguments) -> None:
         super().__init__(arguments)
         self._epoch: int | None = None  # as the trainer counts
@@ -178,13 +181,15 @@ class Training(Batches):
     @property
     def sampler(self) -> types.SimpleNamespace:
         """Lightning looks here for a `set_epoch`, and so shows that it is the trainer."""
-        return types.SimpleNamespace(set_epoch=self._require_watcher)
+        return types.SimpleNamespace(set_epoch=self._expect_watcher)
 
-    def _require_watcher(self, epoch: int) -> None:
-        if epoch == 0 and not self.is_watched:  # a loader that is made for a later epoch is watched a moment after
-            raise ConfigError(
-                "Lightning has not loaded ginfeed's callback, without which a resumed run would repeat batches. It "
-                "finds that through an entry point. Install ginfeed again with pip, and keep trainer.callbacks whole."
+    def _expect_watcher(self, epoch: int) -> None:
+        # A loader that is made for a later epoch is watched a moment after this.
+        if epoch == 0 and not self.is_watched and {"lightning", "pytorch_lightning"} & sys.modules.keys():
+            logging.getLogger("ginfeed").warning(
+                "Lightning runs without ginfeed's callback. Its tuner does, which is harmless. A checkpoint of any "
+                "other such run may repeat batches: install ginfeed again with pip, keep trainer.callbacks whole, and "
+                "do not wrap the loader."
             )
 
     def begin_epoch(self, epoch: int, batches_before: int) -> None:

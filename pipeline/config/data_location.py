@@ -47,7 +47,7 @@ def resolve_data(
         try:
             kind, location = locate(text, where, is_folder_bound=is_folder_bound)
         except DataError as error:
-            if not _is_saved(resolver) or storage.exists(os.path.expanduser(text)):
+            if not _is_saved(resolver):
                 raise
             return _absent(error, scope, resolver), text
         return resolver.step(Reference(f"{scope}source.{kind}", where)), location

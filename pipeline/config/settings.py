@@ -197,7 +197,8 @@ def _from_trainer(macros: Mapping[str, Callable[[], object]], own: Sequence[Bind
         value = to_gin_value(macros[name](), where)
         if earlier and earlier.origin != "default" and not earlier.files:
             if earlier.value != value:
-                raise ConfigError(f"{where} is {as_gin(value)}, and {earlier.where} sets it too. Remove one.")
+                other = f"ginfeed.{name.lower() if earlier.origin == 'keyword' else 'bindings'}"
+                raise ConfigError(f"{where} is {as_gin(value)}, and {other} sets it too. Remove one.")
         else:
             yield Binding(selector=name, value=value, where=where, origin="mapping")
 

@@ -37,7 +37,10 @@ _Run = Callable[[Arrays], Arrays | None]  # None if the example fails
 
 _MOST_PROGRAMS = 32
 _MARK = "assets.extra/pipeline.gin"  # the config, for the record
-_FAILED = "an image fails a check of the evaluation steps. In ginfeed, pipe.transform tells why."
+_FAILED = (
+    "an image fails a check of the evaluation steps, and pipe.transform tells why. If that takes it, it is larger "
+    "than the size that all are padded to: export with a larger one, such as EVAL_SIZE = 2048."
+)
 
 
 class Transformer:

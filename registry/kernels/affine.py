@@ -23,6 +23,8 @@ _LINEAR = [[1, -1, 0, 0], [0, 1, 0, 0]]
 _CUBIC = [[0, -1, 2, -1], [1, 0, -2, 1], [0, 1, 1, -1], [0, 0, -1, 1]]
 # A perspective's edges often pass exactly through pixel centres. Rounding errors must not decide their side.
 _TIE_BREAK = 1e-3
+# Released streams warped images of up to this size with fused multiply-adds, and larger ones without.
+_SMALL_PIXELS = 32_768 // 3
 
 
 def affine(
@@ -48,7 +50,9 @@ def affine(
     height, width = image_size(pixels)
     y, x = (tf.cast(tf.range(side), tf.float32) for side in size or (height, width))
     x, y = x[None, :], y[:, None]
-    across, down, *depth = (a * x + b * y + c for a, b, c in map(tf.unstack, tf.unstack(matrix)))
+    rows = [tf.unstack(row) for row in tf.unstack(matrix)]
+    across, down = (_sum_along(a, x, b * y, height * width <= _SMALL_PIXELS) + c for a, b, c in rows[:2])
+    depth = [a * x + b * y + c for a, b, c in rows[2:]]
     across, down = (across / depth[0], down / depth[0]) if depth else (across, down)
     column, row = (_round_half_away(each + _TIE_BREAK if depth else each) for each in (across, down))
     inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
@@ -63,6 +67,18 @@ def affine(
     else:
         sampled = tf.gather(flat, reflected(row, height, border) * width + reflected(column, width, border))
     return tf.where(inside[..., None], sampled, constant) if border == "constant" else sampled
+
+
+def _sum_along(slope: tf.Tensor, x: tf.Tensor, rest: tf.Tensor, rounds_once: bool | tf.Tensor) -> tf.Tensor:
+    """`slope * x + rest`. How often it is rounded decides which pixel a shear's ties take."""
+
+    def once() -> tf.Tensor:
+        return tf.cast(tf.cast(slope, tf.float64) * tf.cast(x, tf.float64) + tf.cast(rest, tf.float64), tf.float32)
+
+    def twice() -> tf.Tensor:
+        return slope * x + rest
+
+    return tf.cond(rounds_once, once, twice) if tf.is_tensor(rounds_once) else once() if rounds_once else twice()
 
 
 def _fill_pixel(fill: float | tuple[float, ...], pixels: tf.Tensor) -> tf.Tensor:

@@ -57,7 +57,8 @@ def test_two_processes_get_each_row_once_and_resume_exactly(support, tmp_path):
 @pytest.mark.parametrize("per_epoch", [False, True])
 def test_a_resumed_run_goes_on_at_the_next_batch_and_other_data_is_refused(support, tmp_path, per_epoch):
     def rows(pipe, checkpoint=None, **options):
-        model, batches = support.Recorder(), pipe.iterate_torch("train", per_epoch=per_epoch, start_step=2)
+        model, batches = support.Recorder(), pipe.iterate_torch("train", per_epoch=per_epoch, start_step=1)
+        next(iter(batches))  # the trainer goes on from where the loader is
         args = support.arguments(tmp_path, num_train_epochs=3, save_steps=4, **options)
         ginfeed.huggingface.Trainer(model, args, train_dataset=batches).train(checkpoint)
         return model.rows

@@ -115,7 +115,7 @@ def test_every_training_loader_resumes_at_the_next_batch(tmp_path, form):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_second_fit_skips_nothing_and_a_trainer_without_the_callback_is_refused():
+def test_a_second_fit_skips_nothing_and_a_lost_place_is_told(tmp_path, caplog):
     lightning, torch = optional("lightning"), optional("torch")
     pipe, seen = ginfeed.load(data=arrays(12), batch_size=4), []
 
@@ -123,17 +123,32 @@ def test_a_second_fit_skips_nothing_and_a_trainer_without_the_callback_is_refuse
         def training_step(self, batch):
             seen.append(batch["index"].tolist())
 
+        def validation_step(self, batch):
+            pass
+
         def configure_optimizers(self):
             return torch.optim.SGD([torch.nn.Parameter(torch.zeros(()))], 0.1)
 
-    def trainer():
+    def trainer(steps=2):
         quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
-        return lightning.Trainer(max_steps=2, accelerator="cpu", **quiet)
+        return lightning.Trainer(max_steps=steps, accelerator="cpu", **quiet)
 
     batches = pipe.iterate_torch("train")
     trainer().fit(Model(), batches)
     trainer().fit(Model(), batches)
     assert seen == [batch["index"].tolist() for batch in take(pipe, 4)]
+    assert "without ginfeed's callback" not in caplog.text
     (bare := trainer()).callbacks.clear()
-    with pytest.raises(ginfeed.ConfigError, match="has not loaded ginfeed's callback"):
-        bare.fit(Model(), batches)
+    bare.fit(Model(), batches)
+    assert "without ginfeed's callback" in caplog.text
+
+    bare.save_checkpoint(path := tmp_path / "old.ckpt")
+    checkpoint = torch.load(path)
+    del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]  # as 0.2.0 left it for an endless loader
+    torch.save(checkpoint | {"global_step": 2}, path)
+    with pytest.raises(ginfeed.ConfigError, match=r"Pass start_step=(\d+)") as refusal:
+        trainer(4).fit(Model(), pipe.iterate_torch("train"), ckpt_path=path)
+    seen.clear()
+    trainer(4).fit(Model(), pipe.iterate_torch("train", start_step=2), ckpt_path=path)
+    assert "start_step=2 " in str(refusal.value) and seen == [x["index"].tolist() for x in take(pipe, 2, start_step=2)]
+    trainer().validate(Model(), pipe.iterate_torch("train", per_epoch=True))

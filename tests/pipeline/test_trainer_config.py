@@ -37,9 +37,16 @@ def test_a_macro_that_the_trainer_reads_is_its_own(use):
     assert bound(f"IMAGE_SIZE = 24\n{use}") == 224
 
 
+@pytest.mark.parametrize("name", ["IMAGE_SIZE", "augment.resize.size"])
+def test_a_macro_that_only_ginfeeds_bindings_use_takes_effect(name):
+    assert bound(f"IMAGE_SIZE = 24\nginfeed.bindings = {{'{name}': %IMAGE_SIZE}}") == 24
+
+
 def test_a_macro_that_is_set_twice_is_an_error_unless_both_agree():
     assert bound("BATCH_SIZE = 4\nginfeed.batch_size = 4", "BATCH_SIZE") == 4
-    with pytest.raises(ginfeed.ConfigError, match=r"BATCH_SIZE in your trainer's gin config is 8, .* Remove one"):
+    with pytest.raises(
+        ginfeed.ConfigError, match=r"BATCH_SIZE in your trainer's gin config is 8, and ginfeed.batch_size"
+    ):
         bound("BATCH_SIZE = 8\nginfeed.batch_size = 4")
 
 

@@ -16,6 +16,7 @@ namespace ginfeed {
 namespace {
 
 constexpr int64_t kLongestSide = std::numeric_limits<int32_t>::max() / 2;
+constexpr int64_t kSmallPixels = 32768 / kRgb;
 
 struct Warp {
   int32_t height, width, out_height, out_width;
@@ -23,6 +24,7 @@ struct Warp {
   const float* matrix;
   bool is_perspective;
   Border border;
+  bool rounds_once = int64_t{height} * width <= kSmallPixels;  // as in affine.py
 };
 
 // Where the pixels of one output row are sampled, along one axis.
@@ -39,11 +41,16 @@ struct Positions {
     int32_t* __restrict rounded = nearest.data();
     auto line = [&](int row) {
       const float *at = warp.matrix + 3 * row, slope = at[0], of_row = at[1] * static_cast<float>(y), offset = at[2];
-      // One rounding, as in the fused multiply-add of the compiled twin. That decides a shear's ties.
-      return [=](int32_t x) { return static_cast<float>(double{slope} * x + of_row) + offset; };
+      return [=](int32_t x) { return slope * static_cast<float>(x) + of_row + offset; };
     };
     const auto position = line(axis);
-    for (int32_t x = 0; x < width; ++x) out[x] = position(x);
+    if (warp.rounds_once) {
+      const float *at = warp.matrix + 3 * axis, of_row = at[1] * static_cast<float>(y), offset = at[2];
+      const double slope = at[0];
+      for (int32_t x = 0; x < width; ++x) out[x] = static_cast<float>(slope * x + of_row) + offset;
+    } else {
+      for (int32_t x = 0; x < width; ++x) out[x] = position(x);
+    }
     if (warp.is_perspective) {
       const auto depth = line(2);
       for (int32_t x = 0; x < width; ++x) out[x] /= depth(x);

@@ -119,6 +119,8 @@ def test_a_saved_config_serves_when_its_data_is_gone(tmp_path):
     ginfeed.load(bindings=text).export(tmp_path / "model")
     with pytest.raises(ginfeed.DataError, match="there is no data at"):
         ginfeed.load(bindings=text, data=data)
+    data.mkdir()  # as a mount point is with nothing on it
+    np.testing.assert_array_equal(ginfeed.load(bindings=text).transform(file)["image"], expected["image"][0])
 
 
 def test_an_export_loads_without_ginfeed_and_gives_the_same_batch(photos, tmp_path):
