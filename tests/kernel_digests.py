@@ -53,7 +53,7 @@ def results():
         pixels, is_decoded = native.ops().ginfeed_decode_jpeg(file, [], 1)
         yield f"JPEG {number} {bool(is_decoded)}", pixels
     for preset in ("imagenet.gin", "photos.gin", "simclr.gin", "segmentation.gin", "deit.gin"):  # each has its resize
-        yield preset, ginfeed.load(preset, data="shapes:", batch_size=4).batch_at("train", 0)["image"]
+        yield preset, ginfeed.load(preset, data="shapes:", batch_size=10).batch_at("train", 0)["image"]
 
 
 if __name__ == "__main__":
