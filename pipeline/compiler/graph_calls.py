@@ -75,10 +75,10 @@ class FlatMap:
         attributes = {"_tf_data_function": True, "experimental_ints_on_device": True}
         traced = tf.function(variant_of, autograph=False, experimental_attributes=attributes)
         self._traced = traced.get_concrete_function(*tf.nest.flatten(spec))
-        self._spec, self._ahead = inner_specs[0], ahead
+        self._spec, self.ahead = inner_specs[0], ahead
 
     def __call__(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        return self._applied(dataset, self._ahead)
+        return self._applied(dataset, self.ahead)
 
     def in_turn(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         """The same elements, with no work ahead."""

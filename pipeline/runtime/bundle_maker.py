@@ -1,5 +1,7 @@
 """`BundleMaker`: computes a stream's bundles in this process, for any step and from any thread."""
 
+import collections
+
 import numpy as np
 import tensorflow as tf
 
@@ -15,7 +17,10 @@ class BundleMaker:
     def __init__(self, bundles: FlatMap) -> None:
         self.bundles = bundles
         self._has_run = False
-        self._idle: list[tuple[tf.Variable, tf.data.Iterator]] = []
+        # As many as one stream uses. Each holds a thread, and streams that overlap make more.
+        self._idle: collections.deque[tuple[tf.Variable, tf.data.Iterator]] = collections.deque(
+            maxlen=bundles.ahead + 1
+        )
 
     def __call__(self, first_step: int) -> Bundle:
         try:

@@ -9,6 +9,7 @@ import pathlib
 import signal
 import sys
 import threading
+import time
 
 import numpy as np
 from process_support import eventually
@@ -54,12 +55,14 @@ skip(batches, 100_000)
 found["megabytes over steps"] = resident() - before
 del batches
 
+skip(large.iterate("train"), 1000)  # so that the pipeline has all the iterators that it keeps
 dataset = large.make_input_fn("train")()
 readings = []
 for step in range(54):
     skip(large.iterate("train", start_step=step) if step % 2 else dataset, 2)
     if step == 3:
-        idle = threads()
+        eventually(lambda: threading.active_count() == 1)
+        idle = min(time.sleep(0.05) or threads() for _ in range(10))  # Python lets go of a thread before it ends
     if step % 10 == 3:
         eventually(lambda idle=idle: threads() <= idle)  # with no help from the collector
         readings.append(allocated())
