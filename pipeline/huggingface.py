@@ -180,7 +180,7 @@ class _Loader:
 
     def __len__(self) -> int:
         if isinstance(self.batches, Training):
-            return max(self.batches.opened[0].steps_per_epoch, 1)
+            return self.batches.epoch_steps
         return len(self.batches)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Inputs]:

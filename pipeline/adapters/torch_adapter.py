@@ -149,13 +149,13 @@ class Training(Batches):
     def __init__(self, arguments: Arguments) -> None:
         super().__init__(arguments)
         self._epoch: int | None = None  # as the trainer counts
-        self._taken = self._step % self._epoch_steps  # by the current loop
+        self._taken = self._step % self.epoch_steps  # by the current loop
         self._is_resumed = True
         self.unused = 0  # how many batches the latest loop has given or, under a watcher, the model has not had yet
         self.is_watched = False  # by `lightning_callback`
 
     @property
-    def _epoch_steps(self) -> int:
+    def epoch_steps(self) -> int:
         return max(self.opened[0].steps_per_epoch, 1)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -174,7 +174,7 @@ class Training(Batches):
             if self._stream is None or self._stream.step != self._step:
                 self._stream = self._from(self._step)
             batch = next(self._stream)
-            self._step, self._taken = self._step + 1, (self._taken + 1) % self._epoch_steps
+            self._step, self._taken = self._step + 1, (self._taken + 1) % self.epoch_steps
             self.unused += 1
         return batch
 
@@ -207,7 +207,7 @@ class Training(Batches):
             "fingerprint": self.arguments.engine.fingerprint,
             "step": self._step - unused,
             "epoch": _UNNUMBERED if self._epoch is None else self._epoch,
-            "step_in_epoch": (self._taken - unused) % self._epoch_steps,
+            "step_in_epoch": (self._taken - unused) % self.epoch_steps,
         }
 
     def check_state(self, state: Mapping[str, object]) -> None:
@@ -226,7 +226,7 @@ class Training(Batches):
         self.check_state(state)
         self._step = self.opened[0].checked_step(state["step"])
         self._epoch = checked_int("epoch", state["epoch"], MAX_POSITION, least=_UNNUMBERED)
-        self._taken = checked_int("step_in_epoch", state["step_in_epoch"], self._epoch_steps)
+        self._taken = checked_int("step_in_epoch", state["step_in_epoch"], self.epoch_steps)
         self._is_resumed, self.unused = True, 0
 
 

@@ -77,10 +77,11 @@ def _mean_length(files: Sequence[SymbolicTensor], nodes: Sequence[Node], read: R
     nodes, lengths = program.pruned(nodes, files), []
     with tf.init_scope():
         offsets = tf.constant(np.unique(np.linspace(0, len(selection) - 1, _FILES_SAMPLED).astype(np.int64)))
-        rows = read(selection.indices(offsets), offsets)
-        for number in range(len(offsets)):
+        indices = selection.indices(offsets)
+        rows = read(indices, offsets)
+        for number, index in enumerate(indices):
             row = {symbol: tensor[number] for symbol, tensor in rows.items()}
-            describe = functools.partial(selection.split.describe, int(selection.indices(offsets)[number]))
+            describe = functools.partial(selection.split.describe, int(index))
             with faults.skipping_bad_record():
                 values = background.awaited(functools.partial(program.run, nodes, row), describe)
                 lengths.append(sum(int(tf.reduce_sum(tf.strings.length(values[symbol]))) for symbol in files))

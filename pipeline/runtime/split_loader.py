@@ -28,7 +28,7 @@ from ginfeed.runtime.bundle_maker import BundleMaker
 from ginfeed.runtime.disk_filling import Filler
 from ginfeed.runtime.frameworks import eagerly_on_cpu
 from ginfeed.runtime.request import MAX_POSITION, Request, checked_int
-from ginfeed.runtime.stream import Bundle, Stages, Stream
+from ginfeed.runtime.stream import Bundle, Stages, Stream, whole_groups
 
 Arrays = dict[str, np.ndarray]  # a batch
 
@@ -247,9 +247,10 @@ class SplitLoader:
     def _blocking(self, rows: range, steps: int, step: int) -> str:
         """What a bundle that does not come is waiting for."""
         size = self.plan.group_size
-        whole_groups = np.arange(rows.start // size * size, -(-rows.stop // size) * size)
         with eagerly_on_cpu():
-            locate = positions.locating(self.config, self.selection, self.training, whole_groups, size, steps)
+            locate = positions.locating(
+                self.config, self.selection, self.training, whole_groups(rows, size), size, steps
+            )
             records = locate(tf.constant(step, tf.int64)).metadata.record.numpy()
         batch = f"step {step} of '{self.selection.name}'"
         where = stalls.blocking_record(self.selection.split, records)

@@ -30,6 +30,11 @@ _ROWS_A_CORE = 4  # that later batches should have ready, for when one runs out
 _BUNDLE_BYTES, _BUNDLE_ROWS, _BUNDLE_STEPS = 16 << 20, 2048, 16
 
 
+def whole_groups(own: range, group_size: int) -> np.ndarray:
+    """The rows that a host computes. Mixing needs whole groups, so there may be some that it does not deliver."""
+    return np.arange(own.start // group_size * group_size, -(-own.stop // group_size) * group_size)
+
+
 class Stages:
     """A plan's functions. Hosts that share a process share them, and so compile them once."""
 
@@ -57,9 +62,8 @@ class Stream:
 
     def __init__(self, config: Config, selection: Selection, *, training: bool, stages: Stages, own: range) -> None:
         self._selection, self._stages, self._plan = selection, stages, (plan := stages.plan)
-        # Mixing needs whole groups, so a host may compute rows that it does not deliver.
         group_size = plan.group_size
-        rows = np.arange(own.start // group_size * group_size, -(-own.stop // group_size) * group_size)
+        rows = whole_groups(own, group_size)
         self._own, self._rows = slice(own.start - rows[0], own.stop - rows[0]), len(rows)
 
         batch_bytes = max(1, len(rows) * plan.row_bytes)
