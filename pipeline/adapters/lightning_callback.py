@@ -6,10 +6,18 @@ steps, does not look inside a `DataLoader`, and reads ahead in a loader that has
 
 import importlib
 import sys
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ginfeed.registry.core.errors import ConfigError
+
+# The callbacks whose `fit` has been set up and has not begun to train. Lightning's tuner runs then, without them.
+_starting: weakref.WeakSet[object] = weakref.WeakSet()
+
+
+def is_tuning() -> bool:
+    return bool(_starting)
 
 
 def for_lightning(package: str = "lightning.pytorch") -> object:
@@ -33,6 +41,12 @@ class _Hooks:
     def __reduce__(self) -> tuple[object, ...]:
         return for_lightning, (self._package,), vars(self)
 
+    def setup(self, trainer: Any, module: object, stage: str) -> None:
+        _starting.add(self)
+
+    def teardown(self, trainer: Any, module: object, stage: str) -> None:
+        _starting.discard(self)
+
     def on_save_checkpoint(self, trainer: Any, module: object, checkpoint: dict[str, Any]) -> None:
         if states := [loader.state_dict() for loader in _ours(trainer.train_dataloader)]:
             checkpoint["ginfeed"] = {"loaders": states, "batches": self._batches}
@@ -48,6 +62,7 @@ class _Hooks:
         self._lacks_states = not self._stored and bool(checkpoint.get("global_step"))
 
     def on_train_start(self, trainer: Any, module: object) -> None:
+        _starting.discard(self)
         loaders, stored, self._stored = list(_ours(trainer.train_dataloader)), self._stored, []
         if loaders and stored and len(loaders) != len(stored):
             raise ConfigError(
@@ -84,6 +99,7 @@ class _Hooks:
             loader.is_watched = False
 
     def on_exception(self, trainer: Any, module: object, exception: BaseException) -> None:
+        _starting.discard(self)
         self.on_train_end(trainer, module)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 import sys
 import threading
 import types
@@ -13,7 +12,7 @@ from typing import Any, NoReturn
 import torch
 
 from ginfeed import forks
-from ginfeed.adapters import numpy_adapter, torch_tensors
+from ginfeed.adapters import lightning_callback, numpy_adapter, torch_tensors
 from ginfeed.adapters.batch_iterator import BatchIterator
 from ginfeed.adapters.keras_adapter import Batch, converter
 from ginfeed.options import StreamOptions
@@ -185,11 +184,12 @@ class Training(Batches):
 
     def _expect_watcher(self, epoch: int) -> None:
         # A loader that is made for a later epoch is watched a moment after this.
-        if epoch == 0 and not self.is_watched and {"lightning", "pytorch_lightning"} & sys.modules.keys():
-            logging.getLogger("ginfeed").warning(
-                "Lightning runs without ginfeed's callback. Its tuner does, which is harmless. A checkpoint of any "
-                "other such run may repeat batches: install ginfeed again with pip, keep trainer.callbacks whole, and "
-                "do not wrap the loader."
+        has_lightning = {"lightning", "pytorch_lightning"} & sys.modules.keys()
+        if epoch == 0 and has_lightning and not (self.is_watched or lightning_callback.is_tuning()):
+            raise ConfigError(
+                "Lightning runs this loader without ginfeed's callback, so a resumed run would repeat batches. Pass "
+                "the loader itself, keep trainer.callbacks whole, and if ginfeed's is missing there, install ginfeed "
+                "again with pip. In a loop of your own, call the loader's set_epoch, and not its sampler's."
             )
 
     def begin_epoch(self, epoch: int, batches_before: int) -> None:

@@ -115,13 +115,14 @@ def test_every_training_loader_resumes_at_the_next_batch(tmp_path, form):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_second_fit_skips_nothing_and_a_lost_place_is_told(tmp_path, caplog):
+def test_a_second_fit_skips_nothing_and_a_lost_place_is_told(tmp_path):
     lightning, torch = optional("lightning"), optional("torch")
     pipe, seen = ginfeed.load(data=arrays(12), batch_size=4), []
 
     class Model(lightning.LightningModule):
         def training_step(self, batch):
             seen.append(batch["index"].tolist())
+            return torch.ones((), requires_grad=True)
 
         def validation_step(self, batch):
             pass
@@ -137,13 +138,19 @@ def test_a_second_fit_skips_nothing_and_a_lost_place_is_told(tmp_path, caplog):
     trainer().fit(Model(), batches)
     trainer().fit(Model(), batches)
     assert seen == [batch["index"].tolist() for batch in take(pipe, 4)]
-    assert "without ginfeed's callback" not in caplog.text
     (bare := trainer()).callbacks.clear()
-    bare.fit(Model(), batches)
-    assert "without ginfeed's callback" in caplog.text
+    with pytest.raises(ginfeed.ConfigError, match="without ginfeed's callback"):
+        bare.fit(Model(), batches)
+    seen.clear()
+    (tuned := Model()).lr = 0.1
+    tuner = lightning.pytorch.tuner.Tuner(lightning.Trainer(default_root_dir=tmp_path, logger=False, accelerator="cpu"))
+    tuner.lr_find(tuned, pipe.iterate_torch("train", per_epoch=True), num_training=2, early_stop_threshold=None)
+    assert len(seen) == 2  # the tuner drops all callbacks, and may
 
-    bare.save_checkpoint(path := tmp_path / "old.ckpt")
+    (whole := trainer()).fit(Model(), batches)
+    whole.save_checkpoint(path := tmp_path / "old.ckpt")
     checkpoint = torch.load(path)
+    del checkpoint["ginfeed"]
     del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]  # as 0.2.0 left it for an endless loader
     torch.save(checkpoint | {"global_step": 2}, path)
     with pytest.raises(ginfeed.ConfigError, match=r"Pass start_step=(\d+)") as refusal:
