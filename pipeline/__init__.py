@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ginfeed.registry.steps.source import Source, Split
     from ginfeed.registry.steps.step import Step
     from ginfeed.restoring import restore_boxes, restore_size
+    from ginfeed.stitching import Stitcher
 
 # These import TensorFlow, which takes seconds, so they load on first use.
 _LAZY = {
@@ -40,11 +41,12 @@ _LAZY = {
     "registry.sources.files": ("from_table",),
     "registry.steps.step": ("Step",),
     "restoring": ("restore_boxes", "restore_size"),
+    "stitching": ("Stitcher",),
 }
 
 __all__ = [
     "Affine", "ConfigError", "Context", "Crop", "DataError", "Error", "Flip", "Pad", "Pipeline", "QuarterTurn",
-    "Resize", "Source", "Split", "Step", "augmenter", "current", "decoder", "from_arrays", "from_dataset",
+    "Resize", "Source", "Split", "Step", "Stitcher", "augmenter", "current", "decoder", "from_arrays", "from_dataset",
     "from_table", "label_transform", "load", "make_input_fn", "mixer", "order", "restore_boxes", "restore_size",
     "schedule", "selector", "source", "testing",
 ]  # fmt: skip

@@ -1,11 +1,12 @@
 """Makes a plan give its images in the form that a trainer takes: with the channels first, or not yet normalised."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from ginfeed.compiler import program
+from ginfeed.compiler import frames, program
 from ginfeed.compiler.plan import Plan
 from ginfeed.compiler.program import Node, SymbolicTensor
 from ginfeed.registry.geometry.sampling import Sampler
@@ -47,8 +48,25 @@ def as_levels(plan: Plan) -> tuple[Plan, dict[str, Rescale]]:
 
 
 def _changed(plan: Plan, name: str, change: _Change) -> Plan:
+    change = functools.partial(_in_each_frame, change)
     is_mixed = plan.mixing and any(plan.fields[name] in each.outputs for each in plan.mixing.passes)
     return _after_mixers(plan, name, change) if is_mixed else _after_steps(plan, name, change)
+
+
+def _in_each_frame(
+    change: _Change, nodes: Sequence[Node], image: SymbolicTensor, wanted: Sequence[SymbolicTensor]
+) -> tuple[list[Node], SymbolicTensor]:
+    """Makes a change inside the loop that stacks a clip's frames, if the image comes from one."""
+    maker = _last_pass(nodes, image, wanted)
+    if not (maker and maker.loop):
+        return change(nodes, image, wanted)
+    number, outputs = maker.outputs.index(image), list(maker.loop.outputs)
+    others = [*outputs[:number], *outputs[number + 1 :], *maker.loop.conditions]
+    inner, outputs[number] = change(maker.loop.nodes, outputs[number], others)
+    looping = frames.loop_node(maker.loop._replace(nodes=inner, outputs=outputs))
+    changed = looping.outputs[number]
+    looping = dataclasses.replace(looping, outputs=[changed if x is image else x for x in maker.outputs])
+    return [looping if node is maker else node for node in nodes], changed
 
 
 def _after_steps(plan: Plan, name: str, change: _Change) -> Plan:

@@ -1,6 +1,5 @@
 """The steps that the engine adds to every config, so that batches have the promised form."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -18,14 +17,25 @@ from ginfeed.registry.labels import encodings
 from ginfeed.registry.mixers.mixup_cutmix import require_mixable
 from ginfeed.registry.steps.box_rows import PER_BOX
 from ginfeed.registry.steps.context import Context, state_of
+from ginfeed.registry.steps.source import TILE_SHIFT
 from ginfeed.registry.steps.step import Step
 
 _Value: TypeAlias = tf.Tensor | LazyImage
+FIRST_FRAME_SIZE = "first frame"  # a field from `StepRunner` to `check_sizes`
 _OPTIONAL = ("boxes_valid", "prev_mask")  # the engine makes the first, and videos are often labelled in few frames
 
 
 def implicit_step(name: str, function: Callable[[Example, Context], Example], lazy: bool = False) -> Step:
     return Step(Entry("", name, function, lazy=lazy))
+
+
+def shift_tiles(most: int) -> Step:
+    """Draws how far a tile moves from the grid. It comes before the fetch, which reads the tile."""
+
+    def step(row: Example, ctx: Context) -> Example:
+        return {**row, TILE_SHIFT: ctx.integer("shift", -most, most + 1, [2])}
+
+    return implicit_step("shift tiles", step, lazy=True)
 
 
 def conform_fields(fields: Sequence[str]) -> Step:
@@ -98,27 +108,43 @@ def check_sizes() -> Step:
     """An example's images have one size, which is also the annotated one. Boxes and keypoints get its pixels."""
 
     def step(example: Example, ctx: Context) -> Example:
+        state = state_of(ctx)
         images = [name for name in ctx.fields(example, *PER_PIXEL) if _is_decoded(example[name])]
-        images.sort(key=lambda name: ctx.kind(name) not in ("image", "mask"))
+        images.sort(key=lambda name: (name in state.scales, ctx.kind(name) not in ("image", "mask")))
         sizes = {name: _size(example[name]) for name in images}
         if sizes:
-            example = annotations.in_pixels(example, size := sizes[images[0]])
-            if (stated := example.pop(annotations.SIZE, None)) is not None:
+            size = sizes[images[0]]
+            example = annotations.in_pixels(example, size)
+            stated = example.pop(annotations.SIZE, None)
+            if stated is not None:
                 sizes["annotation"] = tuple(tf.unstack(tf.where(stated > 0, stated, tf.stack(size))))
+            if FIRST_FRAME_SIZE in example:
+                sizes[FIRST_FRAME_SIZE] = tuple(tf.unstack(example.pop(FIRST_FRAME_SIZE)))
         elif annotations.IN_FRACTIONS in example:
             raise ConfigError("the boxes are fractions of the image, so it needs @decode.image() in Pipeline.decode.")
-        for (first, expected), (name, found) in itertools.pairwise(sizes.items()):
-            message = f"its {first} is {{}} by {{}} pixels, but its {name} is {{}} by {{}}. Give them one size."
-            message += f" {exif.IF_TURNED}"
-            if all(isinstance(side, int) for side in (*expected, *found)):
-                if expected != found:
-                    raise DataError(f"In each example, {message.format(*expected, *found)}")
-                continue
-            ctx.require(holds := tf.reduce_all(tf.stack(expected) == tf.stack(found)), message, *expected, *found)
-            tf.debugging.Assert(holds, [message])  # a crop must not even be tried
+        for name in list(sizes)[1:]:
+            _require_in_step(ctx, images[0], size, name, sizes[name])
         return {name: value for name, value in example.items() if name not in (annotations.SIZE, annotations.AS_STORED)}
 
     return implicit_step("compare sizes", step, lazy=True)
+
+
+def _require_in_step(ctx: Context, image: str, size: ImageSize, name: str, found: ImageSize) -> None:
+    scale, expected = state_of(ctx).scales.get(name), state_of(ctx).size_of(name, size)
+    message = f"its {image} is {{}} by {{}} pixels, but its {name} is {{}} by {{}}"
+    if scale:
+        message += f", and not {scale} times that. Mend the pair, or FIELD_SCALES."
+    else:
+        message += f". Give them one size. {exif.IF_TURNED}"
+    if not scale and ctx.kind(name) in PER_PIXEL:
+        message += f" If it is always N times as large, bind FIELD_SCALES = {{{{{name!r}: N}}}}"
+    if all(isinstance(side, int) for side in (*expected, *found)):
+        if expected != found:
+            raise DataError(f"In each example, {message.format(*size, *found)}")
+        return
+    holds = tf.reduce_all(tf.stack(expected) == tf.stack(found))
+    ctx.require(holds, message, *size, *found)
+    tf.debugging.Assert(holds, [message])  # a crop must not even be tried
 
 
 def _size(image: _Value) -> ImageSize:
@@ -135,13 +161,13 @@ def require_size(size: tuple[int, int]) -> Step:
     def step(example: Example, ctx: Context) -> Example:
         fixed = dict(example)
         for name in ctx.fields(example, *PER_PIXEL):
-            found = tf.shape(example[name])[:2]
+            found, own = tf.shape(example[name])[:2], state_of(ctx).size_of(name, size)
             message = (
-                f"its {name} is not {size[0]} by {size[1]} pixels like the others, and no step resizes it. "
+                f"its {name} is not {own[0]} by {own[1]} pixels like the others, and no step resizes it. "
                 "Use a preset that resizes, such as imagenet.gin. Its height and width:"
             )
-            with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(found == size), [message, found])]):
-                fixed[name] = tf.ensure_shape(example[name], [*size, None])
+            with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(found == own), [message, found])]):
+                fixed[name] = tf.ensure_shape(example[name], [*own, None])
         return fixed
 
     return implicit_step("check size", step)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.compiler import box_checks, implicit_steps, mixing, program, row_metadata, xla
+from ginfeed.compiler import box_checks, frames, implicit_steps, mixing, program, row_metadata, xla
+from ginfeed.compiler.frames import Frame, Looped
 from ginfeed.compiler.plan import Mixing, MixingPass, Plan, Symbols, wanted_for
 from ginfeed.compiler.program import Node, SymbolicTensor
 from ginfeed.compiler.step_runner import Reading, StepRunner
@@ -15,8 +16,8 @@ from ginfeed.config.settings import Config
 from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.selection import Selection
 from ginfeed.registry.core import background, faults
-from ginfeed.registry.core.errors import ConfigError, UnfixedSizeError
-from ginfeed.registry.core.fields import HAS_LABEL
+from ginfeed.registry.core.errors import ConfigError, DataError, UnfixedSizeError
+from ginfeed.registry.core.fields import FRAME_INDEX, HAS_LABEL
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import LazyImage, at_once
 from ginfeed.registry.geometry.sampling import Sampler
@@ -113,11 +114,26 @@ class Planner:
         size: tuple[int, int] | None,
         state: TraceState | None = None,
         inputs: Example | None = None,
+        frame: Frame | None = None,
     ) -> Example:
-        """Takes one row up to the mixers at once, uncompiled, so that what is wrong with it is raised."""
-        runner = self._decoded(metadata, size, state or self.new_state(), inputs or {})
+        """Takes one row up to the mixers at once, uncompiled, so that what is wrong with it is raised.
+
+        Of a clip it takes one frame, by default the first.
+        """
+        runner = self._decoded(metadata, size, state or self.new_state(), inputs or {}, frame)
         runner.transform(self._config)
         return runner.example
+
+    def replay_all_frames(self, metadata: RowMetadata, size: tuple[int, int] | None, inputs: Example) -> None:
+        """`replay`, for a row that may be a clip. An error then names its frame."""
+        state, frame = self.new_state(), Frame()
+        numbers = self.replay(metadata, size, state, inputs, frame).get(FRAME_INDEX)
+        for frame.number in range(1, state.clip.clips * state.clip.frames if state.clip else 0):
+            try:
+                self.replay(metadata, size, None, inputs, frame)
+            except faults.FAILURES as error:
+                number = np.ravel(np.asarray(numbers))[frame.number] if numbers is not None else frame.number
+                raise DataError(f"in its frame {number}, counted from 0, {faults.cause_of(error)}") from error
 
     def new_state(self) -> TraceState:
         """The state before the first step."""
@@ -134,6 +150,7 @@ class Planner:
             bound_kinds=self._config.field_kinds,
             max_boxes=self._config.max_boxes,
             missing_values={name: float(value) for name, value in self._config.missing_values.items()},
+            scales=self._config.field_scales,
             own_index=lambda record: self._selection.identify(record)["index"],
         )
 
@@ -144,19 +161,22 @@ class Planner:
 
         reader, row = self._trace_read()
         traced = self._trace_row(state, metadata, row, inputs, size)
-        if self._training and self._config.steps["mix"]:
-            fields, mixed = self._trace_mixers(state, metadata, traced.runner.example, inputs)
-        else:
-            fields, mixed = self._trace_cast(state, traced.runner, traced.tracer), None
+        is_mixed = self._training and bool(self._config.steps["mix"])
+        fields = traced.runner.example if is_mixed else self._trace_cast(state, traced.runner, traced.tracer)
+        nodes, conditions, mixed = traced.tracer.nodes, traced.runner.conditions, None
+        if state.clip:
+            nodes, fields, conditions = frames.looped(Looped(nodes, fields, conditions), traced.runner.frame, state)
+        if is_mixed:
+            fields, mixed = self._trace_mixers(state, metadata, fields, inputs)
         if state.inputs.keys() - inputs.keys():
             return self._plan_for(size, state.inputs)  # only tracing shows which inputs there are
 
         opened = SymbolicTensor([], tf.bool)
-        conditions = [opened, *traced.runner.conditions]
-        nodes = program.pruned(traced.tracer.nodes, wanted_for(fields, conditions, mixed))
+        conditions = [opened, *conditions]
+        nodes = program.pruned(nodes, wanted_for(fields, conditions, mixed))
         conditions += [node.outputs[1] for node in nodes if node.sampler]  # whether its transforms fit
         fetched, decoded = (sum(node in nodes for node in part) for part in (traced.fetching, traced.decoding))
-        nodes = _scheduled(nodes, decoded)
+        nodes = _scheduled(nodes, fetched if state.clip else decoded)
         return Plan(
             metadata=metadata,
             row=row,
@@ -184,8 +204,9 @@ class Planner:
     def _trace_row(
         self, state: TraceState, metadata: RowMetadata, row: Symbols, inputs: Symbols, size: tuple[int, int] | None
     ) -> _TracedRow:
-        runner = StepRunner(tracer := _Tracer(), state, metadata, row, inputs, tracer.next_table)
-        runner.fetch(self._reading.fetch)
+        tracer = _Tracer()
+        runner = StepRunner(tracer, state, metadata, row, inputs, tracer.next_table, Frame.symbolic())
+        runner.fetch(self._reading.fetch, self._config)
         fetching = list(tracer.nodes)
         runner.decode(self._reading.decoders, self._config, size)
         decoding = list(tracer.nodes)
@@ -229,13 +250,21 @@ class Planner:
         axis, tracer = [steps.group_size] * bool(steps.group_size), _Tracer()
         own = {x: SymbolicTensor([*axis, *x.shape], x.dtype) for x in program.symbols_in([row, metadata])}
         own_metadata, example = program.fill([metadata, row], own)
-        runner = StepRunner(tracer, state, own_metadata, example, inputs, None if axis else tracer.next_table)
+        next_table = None if axis else tracer.next_table
+        runner = StepRunner(tracer, state, own_metadata, example, inputs, next_table, Frame.symbolic())
+        if state.clip:
+            runner.take_frame(len(axis))
         steps.run(runner, self._config, is_last)
         example = self._trace_cast(state, runner, tracer) if is_last else runner.example
         tracer.compute_tables(own_metadata.keys["row"], 0)
         self._refuse_unfixed(example, "mix", steps.group_size)
-        nodes = xla.probed(program.pruned(tracer.nodes, [*example.values(), *runner.conditions]))
-        conditions = [*runner.conditions, *(node.outputs[1] for node in nodes if node.sampler)]
+
+        nodes, conditions = tracer.nodes, runner.conditions
+        if state.clip:
+            traced = Looped(nodes, example, conditions)
+            nodes, example, conditions = frames.looped(traced, runner.frame, state, len(axis))
+        nodes = xla.probed(program.pruned(nodes, [*example.values(), *conditions]))
+        conditions = [*conditions, *(node.outputs[1] for node in nodes if node.sampler)]
         row_of, needed = {x: symbol for symbol, x in own.items()}, program.needs(nodes, ())
         made = {
             SymbolicTensor(x.shape[len(axis) :], x.dtype): x for x in dict.fromkeys(example.values()) if x not in row_of
@@ -261,15 +290,20 @@ class Planner:
                 raise ConfigError(f"{where} must give {group_size} rows of '{name}' for a group, not {symbol.shape}.")
 
     def _decoded(
-        self, metadata: RowMetadata, size: tuple[int, int] | None, state: TraceState, inputs: Example
+        self,
+        metadata: RowMetadata,
+        size: tuple[int, int] | None,
+        state: TraceState,
+        inputs: Example,
+        frame: Frame | None = None,
     ) -> StepRunner:
         split = self._selection.split
         row = {name: rows[0] for name, rows in split.read(metadata.record[None]).items()}
-        runner = StepRunner(at_once, state, metadata, row, inputs)
+        runner = StepRunner(at_once, state, metadata, row, inputs, frame=frame)
 
         def fetch() -> None:
             with tf.device("CPU"):
-                runner.fetch(self._reading.fetch)
+                runner.fetch(self._reading.fetch, self._config)
 
         background.awaited(fetch, lambda: split.describe(int(metadata.record)))
         runner.decode(self._reading.decoders, self._config, size)
@@ -277,6 +311,7 @@ class Planner:
 
     def _decoded_samples(self) -> Iterator[tuple[Example, list[tuple[int, int]]]]:
         """A few decoded examples that are spread over the split, each with the sizes of its images."""
+        scales = self._config.field_scales
         offsets = np.unique(np.linspace(0, len(self._selection) - 1, _SIZES_SAMPLED).astype(np.int64))
         for index in self._selection.indices(tf.constant(offsets)):
             try:
@@ -285,7 +320,7 @@ class Planner:
             except faults.FAILURES as error:
                 faults.raise_if_machine_fault(error)
                 continue  # a bad record is reported when its turn comes
-            images = [example[name] for name in self.new_state().names(example, "image")]
+            images = [example[name] for name in self.new_state().names(example, "image") if name not in scales]
             sizes = [image.size if isinstance(image, LazyImage) else image.shape[:2] for image in images]
             yield example, [(int(height), int(width)) for height, width in sizes]
 
@@ -312,4 +347,5 @@ def _count_guarded(nodes: Sequence[Node], traced: _TracedRow, state: TraceState)
     """How many of the nodes it takes to be past the last that a bad record can break. Compiled ones cannot fail."""
     fallible = nodes if state.may_fail else (*traced.decoding, *traced.tracer.decoding_lazily)
     breakable = {node.function for node in fallible}
+    breakable |= {node.function for node in nodes if node.loop}
     return max((n + 1 for n, node in enumerate(nodes) if node.function in breakable and node.jit_blocker), default=0)

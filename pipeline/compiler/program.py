@@ -7,7 +7,7 @@ views and lazy images is known only while tracing; running a program needs none 
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
@@ -49,6 +49,17 @@ class SymbolicTensor:
 Values = dict[SymbolicTensor, tf.Tensor]
 
 
+class Loop(NamedTuple):
+    """Nodes that run once for each frame of a clip."""
+
+    nodes: Sequence["Node"]
+    counter: SymbolicTensor
+    length: int
+    outputs: Sequence[SymbolicTensor]  # of one frame
+    conditions: Sequence[SymbolicTensor]
+    compiled: Sequence["Node"] = ()  # the same nodes, as they run
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
     """One traced function of a program, and what XLA can do with it."""
@@ -62,6 +73,7 @@ class Node:
     parts: Sequence["Node"] = ()  # if it joins several
     is_basic: bool = False  # whether XLA surely compiles it, once for all values of its inputs
     sampler: Sampler | None = None  # if `function` is its `render`
+    loop: Loop | None = None  # if `function` runs that
 
     @property
     def calls_python(self) -> bool:

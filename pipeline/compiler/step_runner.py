@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ginfeed.compiler import box_steps, drafts, implicit_steps
+from ginfeed.compiler import box_steps, drafts, frames, implicit_steps, program
+from ginfeed.compiler.frames import Frame
 from ginfeed.config.settings import Config
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError, UnfitDataError, UnfixedSizeError
-from ginfeed.registry.core.fields import CROWDS, HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, SPATIAL
+from ginfeed.registry.core.fields import CROWDS, HAS_LABEL, INSTANCE_MASKS, PER_PIXEL, SPATIAL, TILE_CORNER
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.lazy_image import Apply, LazyImage
 from ginfeed.registry.kernels import native
@@ -54,8 +55,9 @@ class StepRunner:
         example: Example,
         inputs: Example,
         next_table: Callable[[], tuple[DrawTable, TableValues]] | None = None,
+        frame: Frame | None = None,
     ) -> None:
-        self._next_table = next_table
+        self._next_table, self.frame = next_table, frame or Frame()
         self._apply, self._state, self._metadata, self._inputs = apply, state, metadata, inputs
         self._has_views = False
         self._sizes: dict[int, tuple[object, ImageSize]] = {}  # by the id of pixels that were lazy, with those
@@ -66,7 +68,10 @@ class StepRunner:
     def example(self) -> Example:
         return self.views[0]
 
-    def fetch(self, fetch: Callable[[Example], Example]) -> None:
+    def fetch(self, fetch: Callable[[Example], Example], config: Config) -> None:
+        for step in config.select:
+            if step.entry.takes and step.arguments.get("jitter") and self._state.training:
+                self.take([implicit_steps.shift_tiles(step.arguments["jitter"])])
         with faults.running_user_code():
             self.views = [self._apply("fetch", lambda row: dict(fetch(row)), self.example)]
         for name in set(_RESERVED) & set(self.example):
@@ -81,12 +86,57 @@ class StepRunner:
             self.take([box_steps.drop_crowds()])
         if has_boxes and has_images and INSTANCE_MASKS in self.example and INSTANCE_MASKS not in self._state.kinds:
             self.take([box_steps.pack_masks(config.max_boxes)])
+        shared_size = self._size_of_first_frame() if self._state.clip else None
         self.take([implicit_steps.check_sizes(), implicit_steps.conform_fields(config.fields)])
+        if shared_size:
+            self._assume_size(shared_size)
         self.take([box_steps.pad_boxes(config.max_boxes)] if has_boxes else [])
         self.take([implicit_steps.require_size(size)] if size else [])
         is_for_boxes = has_boxes or "boxes" in config.fields or not {"label", "mask"} & set(config.fields)
-        if has_images and (self._state.tracks_corners or (is_for_boxes and not self._state.training)):
+        is_mapped_back = (is_for_boxes or TILE_CORNER in self.example) and not self._state.training
+        if has_images and (self._state.tracks_corners or is_mapped_back):
             self.take([box_steps.track_corners()])
+
+    def take_frame(self, group_axes: int = 0) -> None:
+        """Puts one frame in the place of each field that has several."""
+        assert self._state.clip
+        axes = {name: axis + group_axes for name, axis in self._state.clip.time_axes.items()}
+        stacks = {name: self.example[name] for name in axes}
+        self.frame.clip_fields = list(self.example)
+        self.views = [self.example | self._apply("take frame", frames.taken, stacks, axes, self.frame.number)]
+
+    def _size_of_first_frame(self) -> ImageSize | None:
+        """It is checked that every frame has that size. Draws then depend on no frame, and are made once."""
+        name = self._state.main_image(self.example)
+        if name is None or self._has_fixed_sizes():
+            return None
+        if self.frame.first_size is None:
+            self.frame.first_size = self._apply("measure", _stacked_size, self.example[name])
+            self.frame.shared.append(self.frame.first_size)
+        self.views = [{**self.example, implicit_steps.FIRST_FRAME_SIZE: self.frame.first_size}]
+        height, width = self._apply("first frame's size", tf.unstack, self.frame.first_size)
+        return height, width
+
+    def _assume_size(self, size: ImageSize) -> None:
+        for name in self._state.names(self.example, *PER_PIXEL):
+            image = self.example[name]
+            if name in self._state.scales:
+                continue
+            if not isinstance(image, LazyImage):
+                self._sizes[id(image)] = image, size
+            elif not image.transforms:
+                self.example[name] = image._replace(sizes=(size,))
+
+    def _share_geometry(self, before: Sequence[Example]) -> None:
+        """A lazy step may look at a mask to choose its crop. The first frame's choice then holds for all."""
+        old = set(program.symbols_in(before))
+        for view in self.views:
+            for name, value in view.items():
+                if isinstance(value, LazyImage):
+                    value = value.sizes[1:], value.transforms
+                elif self._state.kind(name) in PER_PIXEL:
+                    continue
+                self.frame.shared += [symbol for symbol in program.symbols_in(value) if symbol not in old]
 
     def transform(self, config: Config) -> None:
         """All that is left to do for one example, bar mixing and casting."""
@@ -166,7 +216,11 @@ class StepRunner:
                 for view, example in enumerate(self.views):
                     self._state.pixel_range, self._state.declared_classes = before
                     results.append(self._run(step, example, view, edits))
-                self.views = self._spread(step, results)
+                inputs, self.views = self.views, self._spread(step, results)
+                if step.entry.takes == "clips":
+                    self.take_frame()
+                elif self._state.clip and step.entry.lazy and step.entry.family == "augment":
+                    self._share_geometry(inputs)
             if self._state.watcher:
                 self._state.watcher.passed(step, self.views)
 
@@ -275,6 +329,10 @@ class StepRunner:
                 stacked[name] = self._apply("stack views", stack, values)
         self._state.num_views = len(self.views)
         self.views, self._has_views = [stacked], False
+
+
+def _stacked_size(image: tf.Tensor | LazyImage) -> tf.Tensor:
+    return tf.stack(image.size) if isinstance(image, LazyImage) else tf.shape(image)[:2]
 
 
 def _check_branches(branches: Mapping[str, Sequence[Step]], has_views: bool) -> None:

@@ -13,7 +13,7 @@ FORMAT = 2
 
 _HASHED_SETTINGS = ("batch_size", "seed", "dtype", "num_classes", "ignore_label", "max_boxes", "keypoint_pairs")
 # So that a config without these keeps its fingerprint.
-_HASHED_IF_SET = ("select", "field_kinds", "missing_values", "gives_corners")
+_HASHED_IF_SET = ("select", "field_kinds", "field_scales", "missing_values", "gives_corners")
 
 
 def current(config: Config, data_identity: str, sampled_data: str) -> str:

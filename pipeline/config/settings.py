@@ -13,7 +13,18 @@ from ginfeed.config.gin_search import preset_name
 from ginfeed.config.gin_text import as_gin
 from ginfeed.config.resolver import Resolver, refuse_schedules
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import CORNERS, DENSE, DeclaredKind, Fields, Kind, kind_by_name
+from ginfeed.registry.core.fields import (
+    CORNERS,
+    DENSE,
+    FRAME_INDEX,
+    PER_PIXEL,
+    TILE_FIELDS,
+    DeclaredKind,
+    Fields,
+    Kind,
+    Parts,
+    kind_by_name,
+)
 from ginfeed.registry.core.parameters import Between, Count, Positive
 from ginfeed.registry.steps.step import Step
 
@@ -36,8 +47,12 @@ _SETTINGS: dict[str, tuple[object, GinValue]] = {
     "CACHE_GB": (Positive, 50.0),
     "EXTRA_FIELDS": (Sequence[str], []),
     "FIELD_KINDS": (Mapping[str, DeclaredKind], {}),
+    "FIELD_SCALES": (Mapping[str, Annotated[int, Between(1, 64)]], {}),
     "MISSING_VALUES": (Mapping[str, float | Literal["nan"]], {}),
 }
+# The fields that no source is asked for, by the parts that the config takes.
+_MADE_BY_GINFEED = {None: [CORNERS], "clips": [CORNERS, FRAME_INDEX], "tiles": [CORNERS, *TILE_FIELDS]}
+
 # A slot is a macro for a list of steps, empty by default, which presets put into their lists and overlays fill.
 _SLOTS = ("AUGMENT", "AFTER_NORMALIZE", "MIX", "BEFORE_CROP")
 # Pipeline's lists of steps, and the families that each takes.
@@ -81,6 +96,7 @@ class Config:
     cache: Literal[False, True, "disk"]
     cache_gb: float
     field_kinds: Mapping[str, Kind]
+    field_scales: Mapping[str, int]
     missing_values: Mapping[str, float | Literal["nan"]]
     fields: Fields  # to read from the source
     gives_corners: bool  # whether `CORNERS` was asked for too
@@ -138,7 +154,13 @@ def read_config(
             f"{resolver.where('CACHE')}: CACHE = 'disk' keeps what @decode.image() makes of the source's files, so "
             "Pipeline.decode must start with that step. Put it first, or bind CACHE = True or False."
         )
-    kinds = setting["FIELD_KINDS"]
+    parts = _parts_taken(steps["decode"], select)
+    if parts and setting["CACHE"]:
+        raise ConfigError(
+            f"{resolver.where('CACHE')}: CACHE keeps whole images, and this config reads {parts}. Bind CACHE = False, "
+            "and for speed use `ginfeed pack`."
+        )
+    kinds = setting["FIELD_KINDS"] = _with_scaled(setting["FIELD_KINDS"], setting["FIELD_SCALES"], resolver)
     fields = dict.fromkeys([*resolver.value("Pipeline.fields", Sequence[str]), *setting["EXTRA_FIELDS"], *kinds])
     for name in setting["MISSING_VALUES"]:
         if kinds.get(name, kind_by_name(name)) not in ("image", *DENSE):
@@ -154,7 +176,7 @@ def read_config(
     scalars = {name.lower(): value for name, value in setting.items() if name not in ("DATA", "EXTRA_FIELDS")}
     return Config(
         data=source,
-        fields=Fields((name for name in fields if name != CORNERS), kinds),
+        fields=Fields((name for name in fields if name not in _MADE_BY_GINFEED[parts]), kinds, parts),
         gives_corners=CORNERS in fields,
         select=select,
         order=order,
@@ -174,6 +196,34 @@ def sources_of(config: Config) -> Mapping[str, Data]:
 def decodes_files_first(decoders: Sequence[Step]) -> bool:
     """Whether the built-in `decode.image` is the only step that sees the bytes of the source's images."""
     return bool(decoders) and decoders[0].entry.name == "decode.image" and decoders[0].entry.is_built_in
+
+
+def decoder_arguments(config: Config, decoder: str) -> Mapping[str, Any]:
+    """What the config binds for a decoder, such as `decode.mask`. Defaults are left out."""
+    return next((step.arguments for step in config.steps["decode"] if step.entry.name == decoder), {})
+
+
+def _parts_taken(decoders: Sequence[Step], selectors: Sequence[Step]) -> Parts:
+    takers = [step for step in (*decoders, *selectors) if step.entry.takes]
+    if len(takers) > 1:
+        raise ConfigError(f"{takers[1].where}: {takers[1]!r} cannot go with {takers[0]!r}. Drop one.")
+    for step in decoders[1:]:
+        if step.entry.takes:
+            raise ConfigError(f"{step.where}: {step!r} must stand first in Pipeline.decode. Move it there.")
+    return takers[0].entry.takes if takers else None
+
+
+def _with_scaled(kinds: Mapping[str, Kind], scales: Mapping[str, int], resolver: Resolver) -> Mapping[str, Kind]:
+    """FIELD_KINDS, in which a field of FIELD_SCALES is dense unless its name or that says otherwise."""
+    implied: dict[str, Kind] = {name: "dense" for name in scales if kind_by_name(name) == "other"}
+    kinds = {**implied, **kinds}
+    for name in scales:
+        if name == "image" or kinds.get(name, kind_by_name(name)) not in PER_PIXEL:
+            raise ConfigError(
+                f"{resolver.where('FIELD_SCALES')}: '{name}' cannot have a scale, which is for a mask, a dense field "
+                "or a second image that is larger than `image`. Take it out."
+            )
+    return kinds
 
 
 def _defaults() -> list[Binding]:

@@ -4,13 +4,16 @@ import functools
 import hashlib
 from collections.abc import Mapping
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.data.relabeling import as_files
 from ginfeed.registry.core import background, faults
+from ginfeed.registry.sources import references
 from ginfeed.registry.steps.source import Split, example_at
 
 _EXAMPLES = 16  # stored fingerprints depend on this, and on which they are
+_START_BYTES = 2**20
 
 
 def digest_of(split: Split, file_fields: list[str]) -> str:
@@ -29,4 +32,14 @@ def digest_of(split: Split, file_fields: list[str]) -> str:
 
 def _fetched(split: Split, index: int) -> Mapping[str, bytes]:
     with tf.device("CPU"):
-        return {name: value.numpy() for name, value in example_at(split, index).items() if value.dtype == tf.string}
+        return {
+            name: _start_of(value.numpy())
+            for name, value in example_at(split, index).items()
+            if value.dtype == tf.string
+        }
+
+
+def _start_of(value: bytes | np.ndarray) -> bytes:
+    """A file that is read in parts may be huge, so only its start counts. So does only a video's first frame."""
+    first = value if isinstance(value, bytes) else next(iter(value.flat), b"")
+    return references.start_of(first, _START_BYTES) if references.path_in(first) else first

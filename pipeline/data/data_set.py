@@ -5,12 +5,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
-from ginfeed.data import content_sample, origins
+from ginfeed.config.settings import Config
+from ginfeed.data import content_sample, origins, tile_contents
 from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.relabeling import Relabeled
 from ginfeed.data.selection import Selection, default_training, select, split_names
+from ginfeed.data.tiles import FirstTiles, TiledSplit
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError, Error, suggest
+from ginfeed.registry.selectors.tiles import Grid
 from ginfeed.registry.sources import file_fields
 from ginfeed.registry.steps.selector_context import SelectorContext
 from ginfeed.registry.steps.source import Source, Split
@@ -20,19 +23,25 @@ CLASS_FIELDS = {"label", "boxes_label"}
 
 
 class DataSet:
-    """A source as a config reads it. In a mixture it has a `name`, and `all_splits` gives those of every source."""
+    """A source as a config reads it. In a mixture it has a `name`, and `all_splits` gives those of every source.
+
+    Slices and selectors work on whole examples. If the config or a pack has tiles, those are then taken of the result.
+    """
 
     def __init__(
         self,
         source: Source,
-        fields: Sequence[str],
-        selectors: Sequence[Step],
+        config: Config,
         name: str | None = None,
         all_splits: Callable[[], Iterator[Split]] | None = None,
     ) -> None:
-        self.source, self._fields, self._selectors, self._name = source, fields, selectors, name
+        self.source, self._config, self._name = source, config, name
+        self._selectors = [step for step in config.select if not step.entry.takes]
+        self._tiling = next((step for step in config.select if step.entry.takes), None)
         self._all_splits = all_splits or self.splits
-        self.open_splits: dict[str, Split] = {}
+        self.open_splits: dict[str, Split] = {}  # as the source gives them
+        self._tiled: dict[str, Split] = {}
+        self._whole: dict[str, Split] = {}
         self._digests: dict[str, str] = {}
         self._selections: dict[tuple[str, bool, int], Selection] = {}
 
@@ -40,17 +49,43 @@ class DataSet:
         return default_training(spec, self.source)
 
     def splits(self) -> Iterator[Split]:
-        return map(self.split, self.source.splits)
+        """Each split's whole examples."""
+        return map(self._whole_examples, self.source.splits)
 
     def split(self, spec: str) -> Split:
         """The unsliced split that a name such as `train[:90%]` is part of. It may join several."""
+        if self._tiling:
+            return self._joined(spec, self._tiled, self._tiles_of)
+        return self._joined(spec, self.open_splits, self._open)
+
+    def _whole_examples(self, spec: str) -> Split:
+        """`split`, with an example for each image where that has tiles."""
+        stored = self._joined(spec, self.open_splits, self._open)
+        if all(part.tile_counts is None for part in _parts_of(stored)):
+            return stored
+        return self._joined(spec, self._whole, self._images_of)
+
+    def _joined(self, spec: str, opened: dict[str, Split], open_one: Callable[[str], Split]) -> Split:
         names = split_names(spec, self.source)
-        if (key := "+".join(names)) not in self.open_splits:
-            for name in (name for name in names if name not in self.open_splits):
-                self.open_splits[name] = self._open(name)
-            if len(names) > 1:
-                self.open_splits[key] = JoinedSplit({name: self.open_splits[name] for name in names})
-        return self.open_splits[key]
+        for name in names:
+            if name not in opened:
+                opened[name] = open_one(name)
+        key = "+".join(names)
+        if key not in opened:
+            opened[key] = JoinedSplit({name: opened[name] for name in names})
+        return opened[key]
+
+    def _tiles_of(self, name: str) -> Split:
+        assert self._tiling
+        stored = self._joined(name, self.open_splits, self._open)
+        with self._tiling.blamed():
+            if stored.tile_counts is not None:
+                raise ConfigError("the data is a pack of tiles already. Remove it from Pipeline.select.")
+            return TiledSplit(stored, Grid.of(self._tiling.arguments), self._config)
+
+    def _images_of(self, name: str) -> Split:
+        stored = self.open_splits[name]
+        return stored if stored.tile_counts is None else FirstTiles(stored, stored.tile_counts)
 
     def sampled_content(self) -> str:
         """What the fingerprint adds to the source's identity. Each split's part is of the time when it was opened."""
@@ -70,25 +105,37 @@ class DataSet:
         return [self.open_splits[name] for name in self.source.splits if name in self.open_splits]
 
     def _open(self, name: str) -> Split:
-        split = self.source.open(name, self._fields)
+        fields = self._config.fields
+        split = self.source.open(name, fields)
         if self.source.needs_content_sample:
-            files = sorted(field for field in self._fields if file_fields.is_file(self._fields, field))
+            files = sorted(field for field in fields if file_fields.is_file(fields, field))
             self._digests[name] = content_sample.digest_of(split, files)
         return split
 
     def selection(self, spec: str, training: bool) -> Selection:
         """The examples of a spec's slices that every selector keeps. It is empty only in a mixture."""
-        return self._left(spec, training, len(self._selectors))
+        count = len(self._selectors)
+        whole = self._left(spec, training, count)
+        if whole.split is self.split(spec):
+            return whole
+        key = spec, training, count + 1
+        if key not in self._selections:
+            tiles = whole.in_tiles(self.split(spec), tile_counts_of(self.split(spec)))
+            self._selections[key] = self._selected(tiles, training, self._tiling) if self._tiling and tiles else tiles
+        return self._selections[key]
 
     def _left(self, spec: str, training: bool, count: int) -> Selection:
         """What the first `count` selectors keep."""
-        if (key := (spec, training, count)) not in self._selections:
-            before = self._left(spec, training, count - 1) if count else select(spec, self.split(spec))
-            self._selections[key] = self._selected(before, training, count - 1) if count and len(before) else before
+        key = spec, training, count
+        if key not in self._selections:
+            kept = self._left(spec, training, count - 1) if count else select(spec, self._whole_examples(spec))
+            if count and len(kept):
+                kept = self._selected(kept, training, self._selectors[count - 1], count - 1)
+            self._selections[key] = kept
         return self._selections[key]
 
-    def _selected(self, selection: Selection, training: bool, number: int) -> Selection:
-        step = self._selectors[number]
+    def _selected(self, selection: Selection, training: bool, step: Step, number: int = 0) -> Selection:
+        """What a selector keeps, which comes after `number` others."""
         ctx = SelectorContext(
             indices=selection.all_indices(),
             splits=split_names(selection.name, self.source),
@@ -99,6 +146,7 @@ class DataSet:
             _left=lambda mode: self._left(selection.name, mode, number).all_indices(),
             _name=step.name,
             _find=functools.partial(self._find, selection.split),
+            _tile_contents=functools.partial(self._tile_contents, selection.split),
         )
         with step.blamed():
             is_kept = np.asarray(step.entry.function(ctx, **step.arguments))
@@ -109,6 +157,12 @@ class DataSet:
         if not is_kept.any() and not self._name:
             raise DataError(f"{step.where}: {step!r} leaves no example of '{selection.name}'. Let it keep more.")
         return selection if is_kept.all() else selection.only(ctx.indices[is_kept])
+
+    def _tile_contents(self, split: Split, what: str) -> np.ndarray:
+        parts = [part for part in _parts_of(split) if isinstance(part, TiledSplit)]
+        if what == "objects":
+            return np.concatenate(list(map(tile_contents.have_objects, parts)))
+        return np.concatenate([tile_contents.data_shares(part, self._config.missing_values) for part in parts])
 
     def _find(self, split: Split, names: Collection[str]) -> np.ndarray:
         found = origins.named(names, split)
@@ -129,6 +183,16 @@ class DataSet:
                 f"remove it. One example is '{split.describe(0)}'."
             )
         return np.array([index for hits in found.values() for index in hits], np.int64)
+
+
+def tile_counts_of(split: Split) -> np.ndarray:
+    """How many examples each image of a split has."""
+    parts = _parts_of(split)
+    return np.concatenate([np.ones(len(x), np.int64) if x.tile_counts is None else x.tile_counts for x in parts])
+
+
+def _parts_of(split: Split) -> list[Split]:
+    return list(split.parts.values()) if isinstance(split, JoinedSplit) else [split]
 
 
 def with_classes(source: Source, selectors: Sequence[Step], fields: Collection[str]) -> Source:

@@ -16,7 +16,7 @@ from ginfeed.registry.core.errors import DataError, MachineError
 from ginfeed.registry.core.fields import Kind
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.sources.file_split import FileSplit
-from ginfeed.registry.steps.source import Split, example_at
+from ginfeed.registry.steps.source import TILE_SHIFT, Split, example_at
 
 
 class _Reader(NamedTuple):
@@ -97,8 +97,12 @@ class JoinedSplit(Split):
     def fetch(self, row: Example) -> Example:
         if len(self._readers) == 1:
             return self._conformed(_in_one_form(self._readers[0].split.fetch(row)))
-        branches = [lambda each=each: self._conformed(_example_of(each.split, row["place"])) for each in self._readers]
-        return tf.switch_case(row["reader"], branches)
+        shift = {TILE_SHIFT: row[TILE_SHIFT]} if TILE_SHIFT in row else {}
+
+        def fetched(split: Split) -> Example:
+            return self._conformed(_in_one_form(example_at(split, row["place"], shift)))
+
+        return tf.switch_case(row["reader"], [functools.partial(fetched, each.split) for each in self._readers])
 
     def _specs(self) -> dict[str, Example]:
         """The fields of each part. Those that share a reader are stood for by the first."""
@@ -138,10 +142,6 @@ def _readers_of(parts: Mapping[str, Split]) -> list[_Reader]:
     return readers
 
 
-def _example_of(split: Split, index: tf.Tensor) -> Example:
-    return _in_one_form(example_at(split, index))
-
-
 def _in_one_form(example: Example) -> Example:
     """With sorted fields and int64 labels, so that those of all splits agree."""
     example = dict(sorted(example.items()))
@@ -151,7 +151,7 @@ def _in_one_form(example: Example) -> Example:
 
 
 def specs_of(split: Split) -> Example:
-    traced = tf.function(lambda index: _example_of(split, index), autograph=False)
+    traced = tf.function(lambda index: _in_one_form(example_at(split, index)), autograph=False)
     return traced.get_concrete_function(tf.TensorSpec([], tf.int64)).structured_outputs
 
 

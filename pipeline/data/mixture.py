@@ -36,7 +36,7 @@ class Mixture(Source):
             prefix = f"{name}/" if isinstance(sources_of(config)[name], Source) else ""
             source = Relabeled(source, joined, [numbers[each] for each in names[name]], prefix)
             source = with_classes(source, config.select, config.fields)
-            self.parts[name] = DataSet(source, config.fields, config.select, name, self._all_splits)
+            self.parts[name] = DataSet(source, config, name, self._all_splits)
         self.open_splits: dict[str, Split] = {}
 
     @functools.cached_property

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 import tqdm
 
 from ginfeed.data.joined_split import JoinedSplit
+from ginfeed.data.tiles import TILE_AT, TiledSplit
 from ginfeed.registry.sources.file_split import FileSplit
 from ginfeed.registry.steps.source import Split
 
@@ -17,6 +18,9 @@ def ending_in(tails: Collection[str], split: Split) -> Iterator[tuple[int, str]]
     if isinstance(split, JoinedSplit):
         for name, part in split.parts.items():
             yield from ((split.spans[name][index], origin) for index, origin in ending_in(tails, part))
+    elif isinstance(split, TiledSplit):
+        for image, origin in ending_in(tails, split.images):
+            yield from ((index, origin) for index in range(*split.starts[image : image + 2]))
     elif isinstance(split, FileSplit):  # its `describe` would take minutes for a million files
         yield from split.files_called(tails)
     else:
@@ -31,7 +35,8 @@ def named(names: Collection[str], split: Split) -> dict[str, dict[int, str]]:
     by_ending = collections.defaultdict(list)
     for name in names:
         # `describe` gives an image with its mask, though a file's own name may have that word too.
-        for text in {name, name.partition(" with /")[0], name.replace("\\", "/")}:
+        whole = name.rpartition(TILE_AT)[0] or name  # a tile's origin names its image
+        for text in {name, whole, whole.partition(" with /")[0], name.replace("\\", "/")}:
             path = os.path.expanduser(text)
             by_ending[os.path.abspath(path) if path.startswith("../") else os.path.normpath(path)].append(name)
     found: dict[str, dict[int, str]] = collections.defaultdict(dict)

@@ -60,6 +60,7 @@ def as_files(split: Split) -> FileSplit | None:
 class _RelabeledSplit(Split):
     def __init__(self, split: Split, fields: Sequence[str], table: Sequence[int], count: int, prefix: str) -> None:
         self._kinds = {**split.kinds, **file_fields.declared(fields)}
+        self.tile_counts = split.tile_counts
         self._prefix, self.is_same = prefix, table == list(range(count))
         # -1 stays, and a label outside the old classes lies outside the new ones, so that it is still a bad record.
         self._split, self._table, self._count = split, np.array([count, -1, *table, count], np.int64), count

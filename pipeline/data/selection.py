@@ -47,6 +47,16 @@ class Selection:
     def only(self, indices: np.ndarray) -> "Selection":
         return dataclasses.replace(self, kept=indices)
 
+    def in_tiles(self, tiles: Split, counts: np.ndarray) -> "Selection":
+        """All tiles of the selected images, of which each has so many."""
+        starts = np.append(0, np.cumsum(counts))
+        ranges = [range(starts[each.start], starts[each.stop]) for each in self.ranges]
+        if self.kept is None:
+            return Selection(self.name, tiles, ranges)
+        own = counts[self.kept]
+        shifts = starts[self.kept] - (np.cumsum(own) - own)
+        return Selection(self.name, tiles, ranges, np.arange(own.sum()) + np.repeat(shifts, own))
+
     def indices(self, offsets: tf.Tensor) -> tf.Tensor:
         """Maps offsets in the selection to indices in the unsliced split."""
         if self.kept is not None:

@@ -45,6 +45,7 @@ class Legend:
     missing_values: Mapping[str, float] = dataclasses.field(default_factory=dict)  # of dense fields
     dense_images: Collection[str] = ()  # the dense fields that came as uint8
     mask_side: int | None = None  # of instance masks that are cropped to their boxes
+    time_axes: Mapping[str, int] = dataclasses.field(default_factory=dict)  # of the fields that hold a clip's frames
 
     @classmethod
     def of(cls, loader: SplitLoader, state: TraceState, class_names: Sequence[str] | None) -> "Legend":
@@ -76,6 +77,7 @@ class Legend:
             missing_values=state.missing_values,
             dense_images=state.dense_images,
             mask_side=max(sides, default=None),
+            time_axes=state.clip.time_axes if state.clip and state is loader.plan.state else {},
         )
 
     def fields(self, example: Arrays, *kinds: Kind) -> list[str]:

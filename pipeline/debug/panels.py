@@ -9,7 +9,9 @@ import numpy as np
 
 from ginfeed.debug import coloring
 from ginfeed.debug.legend import Arrays, Legend
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL
+from ginfeed.registry.core.fields import DENSE, FRAME_INDEX, INSTANCE_MASKS, PER_PIXEL
+
+_FRAMES_SHOWN = 4
 
 
 class Box(NamedTuple):
@@ -37,6 +39,8 @@ class Panel:
 
 def panels(views: Sequence[Arrays], legend: Legend) -> list[Panel]:
     """The panels of `views`: examples that may each have a view axis too. A shared label captions only the first."""
+    if legend.time_axes:
+        return _clip_panels(views[0], legend)
     if legend.branches:
         return _branch_panels(views[0], legend)
     views = [view for example in views for view in _split_views(example, legend)]
@@ -64,6 +68,20 @@ def panels(views: Sequence[Arrays], legend: Legend) -> list[Panel]:
                 is_annotated=bool(masks or legend.fields(view, "boxes")),
             )
             result.append(panel)
+    return result
+
+
+def _clip_panels(example: Arrays, legend: Legend) -> list[Panel]:
+    """The panels of a few evenly spaced frames, under their numbers. The label captions only the first."""
+    name, axis = next(iter(legend.time_axes.items()))
+    count, result = example[name].shape[axis], list[Panel]()
+    numbers = np.reshape(example.get(FRAME_INDEX, np.arange(count)), [-1, count])
+    for place in np.unique(np.linspace(0, count - 1, _FRAMES_SHOWN).astype(int)):
+        frame = {name: np.take(example[name], place, axis) for name, axis in legend.time_axes.items()}
+        heading = f"frame {numbers[0, place]}" if (numbers == numbers[0]).all() else f"frame {place} of the clip"
+        for panel in panels([{**example, **frame}], dataclasses.replace(legend, time_axes={})):
+            title = ", ".join(filter(None, [heading, panel.title]))
+            result.append(dataclasses.replace(panel, title=title, caption=() if result else panel.caption))
     return result
 
 

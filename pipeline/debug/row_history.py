@@ -11,7 +11,7 @@ import numpy as np
 
 from ginfeed.debug.legend import Arrays, Legend
 from ginfeed.registry.core.draws import Draw
-from ginfeed.registry.core.fields import INSTANCE_MASKS
+from ginfeed.registry.core.fields import PER_PIXEL, kind_by_name
 from ginfeed.registry.core.text import printable
 
 _MAX_VALUES = 4
@@ -126,7 +126,11 @@ def _summary(name: str, value: np.ndarray | bytes, legend: Legend, with_range: b
         return " | ".join(" + ".join(legend.caption(label)) for label in (array if array.ndim == 2 else [array]))
     if isinstance(value, bytes) and len(value) > 200:
         return f"{len(value):,} bytes"
-    if name == INSTANCE_MASKS and array.dtype == object:
+    if (
+        array.dtype == object
+        and array.ndim
+        and (legend.kinds.get(name) or kind_by_name(name)) in (*PER_PIXEL, "per_box")
+    ):
         return f"{array.size} encoded"
     if array.size <= _MAX_VALUES and array.ndim < 2:
         return _format_value(value)

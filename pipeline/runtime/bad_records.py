@@ -1,5 +1,6 @@
 """`ON_ERROR`: finds out what is wrong with a row that the stream marked, and raises or logs it."""
 
+import functools
 import logging
 from collections.abc import Callable
 
@@ -14,7 +15,6 @@ from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError, MachineError
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.core.text import printable
-from ginfeed.registry.steps.trace_state import RowMetadata, TraceState
 from ginfeed.runtime import positions
 
 _UNPRINTABLE = r"[\p{Cc}\x{2028}-\x{202e}\x{2066}-\x{2069}]"  # as `printable` has them
@@ -112,9 +112,10 @@ class Reporter:
         try:
             with tf.device("CPU"):
                 # Most causes do not depend on the row's draws, and finding those takes long.
-                self._replay(row_metadata.metadata_of(self._config.seed, index, step=step), inputs)
+                replay = functools.partial(self._planner.replay_all_frames, size=self._size, inputs=inputs)
+                replay(row_metadata.metadata_of(self._config.seed, index, step=step))
                 locate = positions.locating(self._config, self._selection, self._training, np.array([row]))
-                self._replay(row_metadata.rows_of(locate(tf.constant(step, tf.int64)).metadata, 0), inputs)
+                replay(row_metadata.rows_of(locate(tf.constant(step, tf.int64)).metadata, 0))
                 if self._training and self._config.steps["mix"]:
                     self._replay_group(step, row, inputs)
         except faults.FAILURES as error:
@@ -126,9 +127,6 @@ class Reporter:
             return str(error)
         return None
 
-    def _replay(self, metadata: RowMetadata, inputs: Example, state: TraceState | None = None) -> Example:
-        return self._planner.replay(metadata, self._size, state, inputs)
-
     def _replay_group(self, step: int, row: int, inputs: Example) -> None:
         size = mixing.group_size_of(self._config)
         locate = positions.locating(self._config, self._selection, True, np.arange(size) + row // size * size, size)
@@ -137,6 +135,6 @@ class Reporter:
         good = {}
         for member, state in enumerate(states):
             with faults.skipping_bad_record():
-                good[member] = self._replay(row_metadata.rows_of(metadata, member), inputs, state)
+                good[member] = self._planner.replay(row_metadata.rows_of(metadata, member), self._size, state, inputs)
         rows = [good.get(member, good[max(good)]) for member in range(size)]  # as in the stream
         mixing.mix_at_once(self._config, states[row % size], metadata, rows, inputs, row % size)

@@ -61,11 +61,7 @@ class Engine:
             if isinstance(data, Mapping):
                 opened = Mixture({name: _opened(part, config.fields) for name, part in data.items()}, config)
             else:
-                opened = DataSet(
-                    with_classes(_opened(data, config.fields), config.select, config.fields),
-                    config.fields,
-                    config.select,
-                )
+                opened = DataSet(with_classes(_opened(data, config.fields), config.select, config.fields), config)
             original = self._original_fingerprint
             if original and original != _fingerprint(config, opened):
                 raise DataError(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ginfeed.compiler import graph_calls, program, xla
-from ginfeed.compiler.program import Node, SymbolicTensor, Values
+from ginfeed.compiler.program import Loop, Node, SymbolicTensor, Values
 from ginfeed.registry.kernels import native
 from ginfeed.runtime.threads import cores
 
@@ -80,9 +80,27 @@ def _run_into(nodes: Sequence[Node], values: Values, buffers: Values, row: tf.Te
             fits = node.sampler.render_into(copied.pop(image), row, *program.fill(list(node.inputs), values))
             values = {**values, node.outputs[1]: fits}
             marks.append(tf.cast(fits, tf.int32))
+        elif node.loop and all(stack in buffers and stack not in read for stack in node.outputs[:-1]):
+            holds, mark = _loop_into(node.loop, values, [copied.pop(stack) for stack in node.outputs[:-1]], row)
+            values = {**values, node.outputs[-1]: holds}
+            marks.append(mark)
         else:
             values = program.run([node], values)
     return values, marks + [native.ops().ginfeed_write_row(buffer, row, values[s]) for s, buffer in copied.items()]
+
+
+def _loop_into(loop: Loop, values: Values, buffers: list[tf.Tensor], row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Writes each frame of a clip straight into the batch. Gives whether the loop's conditions held, and a mark."""
+    by_frame = {
+        symbol: tf.reshape(buffer, tf.concat([[-1], tf.shape(buffer)[2:]], 0))
+        for symbol, buffer in zip(loop.outputs, buffers, strict=True)
+    }
+
+    def one_frame(number: tf.Tensor, holds: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        own, marks = _run_into(loop.compiled, {**values, loop.counter: number}, by_frame, row * loop.length + number)
+        return number + 1, tf.reduce_all([holds, *program.fill(list(loop.conditions), own)]), tf.add_n([done, *marks])
+
+    return tf.while_loop(lambda number, *_: number < loop.length, one_frame, (0, True, 0), parallel_iterations=1)[1:]
 
 
 def _is_plain_data(symbol: SymbolicTensor) -> bool:

@@ -129,7 +129,9 @@ class Transformer:
     def _planner(self, split: "_OneExample", samples: Samples) -> Planner:
         kinds = {name: kind for name, kind in self._config.field_kinds.items() if name in split.specs}
         return Planner(
-            dataclasses.replace(self._config, fields=Fields(split.specs, kinds), cache=False),
+            dataclasses.replace(
+                self._config, fields=Fields(split.specs, kinds, self._config.fields.parts), cache=False
+            ),
             Selection("transform", split, [range(1)]),
             training=False,
             reading=Reading(split.fetch, self._config.steps["decode"]),

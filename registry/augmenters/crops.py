@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.registry.augmenters.views import ViewCount
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.parameters import (
@@ -208,13 +209,37 @@ def ten_crop(example: Example, ctx: Context, *, size: Size) -> list[Example]:
         size: Each crop's size in pixels: a side, or (height, width). A smaller image is a bad record.
     """
     current, wanted = ctx.size(example), height_and_width(size)
-    message = f"it is {{}} by {{}} pixels, too small for crops of {size}. Put @augment.resize_to_cover() first."
-    ctx.require(tf.stack(current) >= wanted, message, *current)
-    height, width = _larger_sides(current, wanted)
-    padded = ctx.warp(example, Pad(0, 0, height, width))  # so that even a bad record can be cropped
-    down, across = height - wanted[0], width - wanted[1]
+    padded, (down, across) = _large_enough(example, ctx, current, wanted)
     corners = [(0, 0), (0, across), (down, 0), (down, across), (_half_to_even(down), _half_to_even(across))]
     return [ctx.warp(each, Crop(*corner, *wanted)) for each in (padded, ctx.warp(padded, Flip())) for corner in corners]
+
+
+@augmenter("spaced_crops", needs=None, lazy=True)
+def spaced_crops(example: Example, ctx: Context, *, size: Size, count: ViewCount = 3) -> Example | list[Example]:
+    """Evenly spaced crops from one end of the image to the other, as views: the three crops of video evaluation.
+
+    Put it after `resize_to_cover`. The nearest is torchvision's `FiveCrop`.
+
+    Args:
+        size: Each crop's size in pixels: a side, or (height, width). A smaller image is a bad record.
+        count: The number of crops, from 1 to 64. One is the centre, and makes no axis of views.
+    """
+    current, wanted = ctx.size(example), height_and_width(size)
+    padded, (down, across) = _large_enough(example, ctx, current, wanted)
+    if count == 1:
+        return ctx.warp(padded, Crop(_half_to_even(down), _half_to_even(across), *wanted))
+    corners = [(down * number // (count - 1), across * number // (count - 1)) for number in range(count)]
+    return [ctx.warp(padded, Crop(*corner, *wanted)) for corner in corners]
+
+
+def _large_enough(
+    example: Example, ctx: Context, current: ImageSize, wanted: tuple[int, int]
+) -> tuple[Example, ImageSize]:
+    """Requires room for a crop, and gives the pixels to spare. It pads so that even a bad record can be cropped."""
+    message = f"it is {{}} by {{}} pixels, too small for crops of {wanted}. Put @augment.resize_to_cover() first."
+    ctx.require(tf.stack(current) >= wanted, message, *current)
+    height, width = _larger_sides(current, wanted)
+    return ctx.warp(example, Pad(0, 0, height, width)), (height - wanted[0], width - wanted[1])
 
 
 def _size_for_all(ctx: Context) -> tuple[int, int]:

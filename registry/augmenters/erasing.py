@@ -60,7 +60,7 @@ def random_erasing(
     require_ordered(ctx, min_area="max_area", min_aspect="max_aspect", min_count="max_count")
     require_one_a_channel(example, ctx, "augment.random_erasing.fill = 0", fill=fill)
     size = ctx.size(example)
-    warping.require_one_size(example, size, state_of(ctx))
+    warping.require_paintable(example, size, state_of(ctx))
     height, width = (tf.cast(side, tf.float32) for side in size)
 
     def draw_box(ctx: Context, count: tf.Tensor) -> tf.Tensor:
@@ -127,7 +127,7 @@ def cutout(
         fill: The square's level, from 0 to 255.
     """
     height, width = ctx.size(example)
-    warping.require_one_size(example, (height, width), state_of(ctx))
+    warping.require_paintable(example, (height, width), state_of(ctx))
     y = ctx.integer("centre_y", 0, height) if centre_y is None else centre_y
     x = ctx.integer("centre_x", 0, width) if centre_x is None else centre_x
     return apply_uint8(example, ctx, color_uint8.cutout, y, x, half_size, fill)

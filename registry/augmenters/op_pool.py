@@ -15,7 +15,8 @@ from ginfeed.registry.geometry.transforms import Affine
 from ginfeed.registry.kernels import color_uint8, matrices
 from ginfeed.registry.kernels.affine import FillValue
 from ginfeed.registry.kernels.resample import ImageSize
-from ginfeed.registry.steps.context import Context
+from ginfeed.registry.steps import warping
+from ginfeed.registry.steps.context import Context, state_of
 from ginfeed.registry.steps.step import Step
 
 OpName = Literal[
@@ -153,5 +154,7 @@ class Pool:
             arguments = [tf.where(is_mirrored, tf.maximum(2 - arguments[0], 0.0), arguments[0])]
         if op == "cutout":
             height, width = ctx.size(example)
+            if state_of(ctx).scales:
+                warping.require_paintable(example, (height, width), state_of(ctx))
             arguments = [ctx.integer("centre_y", 0, height), ctx.integer("centre_x", 0, width), *arguments, 128]
         return ctx.map_images(example, lambda image: kernel_of(op, self.rule)(image, *arguments))

@@ -63,12 +63,41 @@ def resized(data: bytes, size: Size, new_size: Size) -> bytes:
     """The mask for an image that is scaled."""
     if data.startswith(BLANK):
         return data
-    ids = np.asarray(Image.fromarray(draw(data, size)).resize(new_size, Image.Resampling.NEAREST)).ravel()
+    ids = np.asarray(Image.fromarray(draw(data, size)).resize(new_size, Image.Resampling.NEAREST))
+    return encode([_as_runs(label, ids == label) for label in np.unique(ids[ids != 0]).tolist()])
+
+
+def cropped(data: bytes, size: tuple[int, int], window: Sequence[int]) -> bytes:
+    """The mask for a window, as top, left, height and width, of an image that has this height and width."""
+    if data.startswith(BLANK):
+        return data
+    top, left = window[:2]
     shapes = []
-    for label in np.unique(ids[ids != 0]).tolist():
-        starts, ends = np.flatnonzero(np.diff(ids == label, prepend=False, append=False)).reshape(-1, 2).T
-        shapes.append(Shape(label, "rows", np.stack([starts + 1, ends - starts], 1).ravel().tolist()))
+    try:
+        for shape in (Shape(*parts) for parts in json.loads(data[len(SHAPES) :])):
+            numbers = np.reshape(shape.numbers, [-1, 2])
+            if shape.kind in ("rows", "columns"):
+                bounds = np.sort(np.concatenate([numbers[:, 0], numbers.sum(1)])) - 1
+                shapes.append(_as_runs(shape.label, inside_runs(bounds, size, window, shape.kind)))
+                continue
+            whole = numbers if shape.kind == "circle" else np.trunc(numbers)  # as Pillow does, which rounds towards 0
+            shapes.append(shape._replace(numbers=(whole - [left, top]).ravel().tolist()))
+    except _FAILURES as error:
+        raise DataError(f"its drawn mask is damaged: {error}. Mend its annotations.") from None
     return encode(shapes)
+
+
+def inside_runs(bounds: np.ndarray, size: tuple[int, int], window: Sequence[int], order: RunOrder) -> np.ndarray:
+    """Which pixels of a window lie in runs. `bounds` are the sorted starts and ends of those, counted from 0."""
+    top, left, height, width = window
+    rows, columns = np.ogrid[top : top + height, left : left + width]
+    places = rows * size[1] + columns if order == "rows" else columns * size[0] + rows
+    return np.searchsorted(bounds, places, "right") % 2 == 1
+
+
+def _as_runs(label: int, region: np.ndarray) -> Shape:
+    starts, ends = np.flatnonzero(np.diff(region.ravel(), prepend=False, append=False)).reshape(-1, 2).T
+    return Shape(label, "rows", np.stack([starts + 1, ends - starts], 1).ravel().tolist())
 
 
 def _draw(shape: Shape, canvas: Image.Image) -> None:

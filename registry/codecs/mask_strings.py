@@ -15,6 +15,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ginfeed.registry.codecs.drawn_masks import inside_runs
+
 MAX_COORDINATE = 1e8  # pixels; much further out, pycocotools' integers overflow
 
 IN_PIXELS, IN_FRACTIONS, RLE = 1, 2, 3
@@ -40,10 +42,14 @@ def encode_polygons(parts: Sequence[Sequence[float]], *, in_fractions: bool = Fa
     if not np.abs(values).max() <= MAX_COORDINATE:
         raise ValueError(f"a polygon's coordinates must lie within {MAX_COORDINATE:,.0f} of 0")
     points = (np.rint(values * FRACTION_STEPS) if in_fractions else values * PIXEL_STEPS + 0.5).astype(np.int64)
+    return _of_points(IN_FRACTIONS if in_fractions else IN_PIXELS, points, lengths)
+
+
+def _of_points(form: int, points: np.ndarray, lengths: Sequence[int]) -> bytes:
     steps = points.copy()
     for start, end in itertools.pairwise(itertools.accumulate(lengths, initial=0)):
         steps[2 * start + 2 : 2 * end] -= points[2 * start : 2 * end - 2]
-    return _encode(IN_FRACTIONS if in_fractions else IN_PIXELS, n=lengths, xy=((steps << 1) ^ (steps >> 63)).tolist())
+    return _encode(form, n=lengths, xy=((steps << 1) ^ (steps >> 63)).tolist())
 
 
 def encode_box(corners: Sequence[float], *, in_fractions: bool = False) -> bytes:
@@ -70,6 +76,31 @@ def encode_pixels(mask: np.ndarray) -> bytes:
     """The mask of what is not zero in [H, W]."""
     changes = np.flatnonzero(np.diff(mask.ravel("F") != 0, prepend=False))
     return encode_rle(np.diff(changes, prepend=0, append=mask.size).tolist(), *mask.shape)
+
+
+def cropped(data: bytes, size: tuple[int, int], window: Sequence[int]) -> bytes:
+    """The mask for a window, as top, left, height and width, of an image that has this height and width.
+
+    Raises:
+        ValueError: If it is damaged, or for another size.
+    """
+    import tensorflow as tf
+
+    if not data:
+        return data
+    lists = {
+        key: np.array(feature.int64_list.value, np.int64)
+        for key, feature in tf.train.Example.FromString(data[1:]).features.feature.items()
+    }
+    if data[0] == RLE:
+        if tuple(lists["hw"]) != size:
+            raise ValueError(f"it is for {lists['hw'].tolist()} pixels, and its image has {list(size)}")
+        return encode_pixels(inside_runs(np.cumsum(lists["r"]), size, window, "columns"))
+    steps = ((lists["xy"] >> 1) ^ -(lists["xy"] & 1)).reshape(-1, 2)
+    points = np.concatenate([each.cumsum(0) for each in np.split(steps, np.cumsum(lists["n"])[:-1])])
+    if data[0] == IN_FRACTIONS:
+        points = (points / FRACTION_STEPS * size[::-1] * PIXEL_STEPS + 0.5).astype(np.int64)
+    return _of_points(IN_PIXELS, (points - PIXEL_STEPS * np.array(window[1::-1])).ravel(), lists["n"].tolist())
 
 
 def _encode(form: int, **lists: Sequence[int]) -> bytes:

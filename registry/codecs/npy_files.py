@@ -1,10 +1,12 @@
 """Reads NumPy's .npy files as images, and never unpickles. Also the rules for which arrays are images."""
 
 import io
+import json
 import math
+import re
 import struct
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,9 @@ MAX_VALUES = 2**29  # 2 GiB as float32
 Axes = Literal["hwc", "chw"] | None  # the order of an array's axes, or None if its shape has to tell
 HEADER_END = ")}  # hwc\n"  # the note marks the files that ginfeed writes, whose bands come last
 
+_OUR_END = b" # hwc\n"
+_NOTES = re.compile(re.escape(START) + rb".*?\)\}  # (\{.*?\})" + re.escape(_OUR_END), re.S)
+_MOST_NOTED = 256  # bytes
 _MOST_BANDS_FIRST, _MOST_BANDS_LAST = 32, 16
 _HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
 
@@ -26,32 +31,71 @@ class UnclearAxesError(DataError):
     """An array could have its bands first or last."""
 
 
-def read(data: bytes, axes: Axes = None) -> np.ndarray:
-    """The file's array as [H, W, C], in its own dtype."""
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype
+    start: int  # of the values, in the file
+    is_ours: bool
+
+    def has_bands_first(self, axes: Axes) -> bool:
+        return len(self.shape) == 3 and not self.is_ours and (axes or axes_of(self.shape)) == "chw"
+
+
+def header_of(file: BinaryIO) -> Header:
+    """It raises unless the file is whole, and holds real numbers."""
     try:
-        file = io.BytesIO(data)
+        file.seek(0)
         shape, is_fortran, dtype = _HEADER_READERS[np.lib.format.read_magic(file)](file)
     except Exception as error:  # NumPy's parser raises all kinds
         raise DataError(f"the .npy file is damaged, or holds no plain array: {error}") from None
     if dtype.kind not in "biuf":
         raise DataError(f"the .npy file holds {dtype}, and ginfeed reads only real numbers. Save an array of them.")
-    if len(shape) not in (2, 3) or min(shape) < 1:
-        raise DataError(f"the .npy file has the shape {shape}. Save one image a file, as [H, W] or [H, W, C].")
-    if len(data) - file.tell() != math.prod(shape) * dtype.itemsize:
+    if len(shape) < 2 or min(shape) < 1:
+        raise _shape_error(shape)
+    start = file.tell()
+    if file.seek(0, io.SEEK_END) - start != math.prod(shape) * dtype.itemsize:
         raise DataError("the .npy file does not have the size that its header states, so it is damaged or truncated.")
-    values = np.frombuffer(data, dtype, offset=file.tell())
-    array = np.atleast_3d(values.reshape(shape, order="F" if is_fortran else "C"))
-    is_ours = data[: file.tell()].endswith(HEADER_END.encode())
-    if len(shape) == 3 and not is_ours and (axes or axes_of(shape)) == "chw":
+    file.seek(start - len(_OUR_END))
+    return Header(shape, is_fortran, dtype, start, is_ours=file.read(len(_OUR_END)) == _OUR_END)
+
+
+def image_header_of(file: BinaryIO) -> Header:
+    header = header_of(file)
+    if len(header.shape) > 3:
+        raise _shape_error(header.shape)
+    return header
+
+
+def _shape_error(shape: Sequence[int]) -> DataError:
+    return DataError(f"the .npy file has the shape {shape}. Save one image a file, as [H, W] or [H, W, C].")
+
+
+def read(data: bytes, axes: Axes = None) -> np.ndarray:
+    """The file's array as [H, W, C], in its own dtype."""
+    header = image_header_of(io.BytesIO(data))
+    values = np.frombuffer(data, header.dtype, offset=header.start)
+    array = np.atleast_3d(values.reshape(header.shape, order="F" if header.is_fortran else "C"))
+    if header.has_bands_first(axes):
         array = array.transpose(1, 2, 0)
     check_size(*array.shape)
     return array
 
 
-def encode(array: np.ndarray) -> bytes:
-    """A file of [H, W] or [H, W, C]."""
-    text = header_start(array.dtype) + "".join(f"{side}," for side in array.shape) + HEADER_END
-    return prefix(len(text)) + text.encode() + array.tobytes()
+def encode(array: np.ndarray, notes: Mapping[str, object] | None = None) -> bytes:
+    """A file of [H, W] or [H, W, C]. `notes` say what a TIFF's tags said of its values, in a comment in the header."""
+    end = f")}}  # {json.dumps(notes)}{_OUR_END.decode()}" if notes else HEADER_END
+    text = header_start(array.dtype) + "".join(f"{side}," for side in array.shape) + end
+    return b"".join([prefix(len(text)), text.encode(), np.ascontiguousarray(array).data])
+
+
+def notes_in(data: bytes) -> dict[str, Any]:
+    """What `encode` was given."""
+    found = _NOTES.match(data, 0, _MOST_NOTED)
+    try:
+        return json.loads(found[1]) if found else {}
+    except ValueError:
+        return {}
 
 
 def prefix(header_length: int) -> bytes:

@@ -1,16 +1,22 @@
-"""Calls Pillow from a graph, for the files that TensorFlow cannot decode."""
+"""Calls Pillow, tifffile or PyAV from a graph, for the files that TensorFlow cannot decode."""
 
+import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.core import cluster
+
+_ALIGNMENT = 64
 
 
 def call(function: Callable[..., object], arguments: Sequence[object], dtypes: Sequence[tf.DType]) -> list[tf.Tensor]:
     """`tf.numpy_function`. A remote host would refuse any graph that holds one, so there the file is a bad record."""
     if cluster.remote_jobs() or cluster.is_exporting():
-        message = "the file needs Pillow, which a remote host lacks. Convert the data with `ginfeed pack`."
+        message = (
+            "the file needs Pillow or other Python, which a remote host lacks. Convert the data with `ginfeed pack`."
+        )
         if cluster.is_exporting():
             message = "the file is no image, or one that only Pillow reads. Give a JPEG or a PNG."
         with tf.control_dependencies([tf.raw_ops.Assert(condition=False, data=[message])]):
@@ -20,4 +26,12 @@ def call(function: Callable[..., object], arguments: Sequence[object], dtypes: S
     def traced() -> list[tf.Tensor]:
         return tf.nest.flatten(tf.numpy_function(function, arguments, dtypes, stateful=False))
 
-    return traced()
+    return traced.get_concrete_function()()  # a plain call would warn of retracing
+
+
+def aligned_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """`np.empty`, for a result of `call`. TensorFlow takes one that is aligned so without copying it."""
+    length = math.prod(shape) * dtype.itemsize
+    memory = np.empty(length + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + length].view(dtype).reshape(shape)

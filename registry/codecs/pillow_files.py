@@ -12,7 +12,11 @@ from ginfeed.registry.codecs import raw_pixels
 from ginfeed.registry.core.errors import DataError
 
 MAX_PIXELS = 2**29 // 3  # 179 million: where TensorFlow's JPEG decoder and Pillow both stop
-TOO_LARGE = f"the image has more than {MAX_PIXELS:,} pixels, the most that ginfeed reads. Scale it down or tile it."
+_IN_TILES = (
+    "Scale it down, or read it with @select.tiles() from a tiled TIFF, which `vips tiffsave IN OUT.tif --tile` or "
+    "`gdal_translate -co TILED=YES IN OUT.tif` writes. That needs `pip install 'ginfeed[tiff]'`."
+)
+TOO_LARGE = f"the image has more than {MAX_PIXELS:,} pixels, the most that ginfeed reads. {_IN_TILES}"
 # Only formats that Pillow decodes itself: for EPS it would run Ghostscript.
 FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PPM", "TIFF", "WEBP")
 
@@ -23,7 +27,7 @@ _SIGNATURES = {
     rb"....ftypavi[fs]": "AVIF, and is damaged or needs Pillow 11.3 or later.",
     rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)": f"HEIC, {_CONVERT}",
     rb"....ftypcrx|FUJIFILM|IIRO|IIU\0": _CAMERA_RAW,
-    rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI": f"a video, {_CONVERT}",
+    rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI": "a video, which is read as clips. Load video.gin.",
     rb"\xff\x0a|\0\0\0\x0cJXL ": f"JPEG XL, {_CONVERT}",
     rb"(?i).*<(!doctype html|html)": "an HTML page. Did its download fail?",
     rb".*<svg": f"SVG, {_CONVERT}",
@@ -50,10 +54,14 @@ _HEADER_BYTES = 2**16
 _Tag = ExifTags.Base
 
 
+class TooLargeError(DataError):
+    """An image has too many pixels to be decoded whole."""
+
+
 @contextlib.contextmanager
-def decoded(data: bytes, apply_exif: bool) -> Iterator[Image.Image]:
+def decoded(data: bytes, apply_exif: bool, *more_formats: str) -> Iterator[Image.Image]:
     """A file's first frame, as `opened` gives it but decoded."""
-    with opened(data) as image:
+    with opened(data, *more_formats) as image:
         image.load()
         if apply_exif:
             ImageOps.exif_transpose(image, in_place=True)
@@ -68,7 +76,7 @@ def opened(data: bytes, *more_formats: str) -> Iterator[Image.Image]:
     try:
         image = _open(data, *more_formats)
         if image.width * image.height > MAX_PIXELS:
-            raise DataError(TOO_LARGE)
+            raise TooLargeError(TOO_LARGE)
         if image.format == "TIFF" and _is_camera_raw(image, data):
             raise DataError(f"the file is {_CAMERA_RAW}")
         yield image
@@ -77,7 +85,7 @@ def opened(data: bytes, *more_formats: str) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         raise DataError(f"the file is {_describe_format(data)}") from None
     except Image.DecompressionBombError:
-        raise DataError(TOO_LARGE) from None
+        raise TooLargeError(TOO_LARGE) from None
     except Exception as error:  # Pillow's parsers raise all kinds
         raise DataError(f"the file is damaged or truncated: {error}") from None
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ginfeed.registry.codecs import flo_files, gaps, lost_pictures, npy_files, pillow_files, tiff_files
+from ginfeed.registry.codecs import flo_files, gaps, lost_pictures, npy_files, pillow_files, raw_pixels, tiff_files
 from ginfeed.registry.core.errors import DataError
 
 KEEP_BANDS = "decode.image.channels = 'keep'"
@@ -30,7 +30,7 @@ def read(data: bytes, options: Options) -> tuple[np.ndarray, bool]:
     """A file's values as [H, W, C] in their own dtype, and whether the file marks the last band as alpha."""
     cuts = options.cuts_16_bits
     if data.startswith(npy_files.START):
-        return npy_files.read(data, options.axes), False
+        return npy_files.read(data, options.axes), bool(npy_files.notes_in(data).get("has_alpha"))
     if data.startswith(flo_files.START):
         return flo_files.read(data), False
     if data.startswith(tiff_files.STARTS) and not tiff_files.suits_pillow(data, 16 if cuts else 8):
@@ -44,6 +44,28 @@ def read(data: bytes, options: Options) -> tuple[np.ndarray, bool]:
     if cuts and not options.allows_dim and dim_peak(data, values, has_alpha) is not None:
         raise DataError(lost_pictures.DIM_ERROR)
     return values, has_alpha
+
+
+def read_any(data: bytes, options: Options) -> tuple[np.ndarray, bool]:
+    """`read`, for PNG too, inside a graph's callback, where TensorFlow's decoders cannot run."""
+    if not data.startswith(b"\x89PNG"):
+        return read(data, options)
+    with pillow_files.decoded(data, options.apply_exif, "PNG") as image:
+        if pillow_files.is_16_bit(data) and not image.mode.startswith("I"):
+            raise DataError("Pillow reads only 8 bits of this 16-bit PNG. Save it as TIFF or .npy.")
+        values = pillow_files.to_bands(image, cuts_16_bits=False, with_transparency=False)
+    return values, values.shape[2] in (2, 4)
+
+
+def size_of(data: bytes, apply_exif: bool, axes: npy_files.Axes) -> tuple[int, int]:
+    """The height and width that a file of any format is decoded to."""
+    if data.startswith(raw_pixels.START):
+        height, width, _ = raw_pixels.read(data).shape
+    elif is_array_file(data):
+        height, width, _ = read(data, Options(axes=axes))[0].shape
+    else:
+        return pillow_files.size_of(data, apply_exif)
+    return height, width
 
 
 def is_array_file(data: bytes) -> bool:

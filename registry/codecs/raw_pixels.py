@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ginfeed.registry.codecs.byte_strings import length_of, part
+from ginfeed.registry.core.errors import DataError
 
 NAME = b"\x89GINRAW"
 START = NAME + b"\x01"
@@ -18,7 +19,8 @@ _WRONG_LENGTH = "the raw image does not have the size that its header states, so
 
 def encode(pixels: np.ndarray) -> bytes:
     """Encodes uint8 [H, W, 3] pixels."""
-    return (START + struct.pack("<ii", *pixels.shape[:2])).ljust(HEADER_BYTES, b"\0") + pixels.tobytes()
+    header = (START + struct.pack("<ii", *pixels.shape[:2])).ljust(HEADER_BYTES, b"\0")
+    return b"".join([header, np.ascontiguousarray(pixels).data])
 
 
 def encode_in_graph(pixels: tf.Tensor) -> tf.Tensor:
@@ -38,6 +40,14 @@ def size_in(header: bytes, length: int) -> tuple[int, int] | None:
         return None
     height, width = struct.unpack_from("<ii", header, len(START))
     return (height, width) if min(height, width) > 0 and HEADER_BYTES + 3 * height * width == length else None
+
+
+def read(data: bytes) -> np.ndarray:
+    """`decode`, in NumPy."""
+    size = size_in(data[:HEADER_BYTES], len(data))
+    if size is None:
+        raise DataError(_WRONG_LENGTH)
+    return np.frombuffer(data, np.uint8, offset=HEADER_BYTES).reshape(*size, 3)
 
 
 def decode(data: tf.Tensor) -> tf.Tensor:

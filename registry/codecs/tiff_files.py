@@ -4,9 +4,10 @@ import contextlib
 import importlib.util
 import io
 import math
+import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -19,7 +20,7 @@ STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF
 _INSTALL = "Run `pip install 'ginfeed[tiff]'`."
 _SEVERAL_PAGES = "the TIFF has several pages, and only grey ones of one size can be bands. Save one page a file."
 _Tag = ExifTags.Base
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6  # PhotometricInterpretation
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 1, 2, 3, 6  # PhotometricInterpretation
 _PREMULTIPLIED, _ALPHA = 1, 2  # ExtraSamples
 _UNSIGNED = 1  # SampleFormat
 _NO_PAGE = 0b101  # in NewSubfileType: an overview or a transparency mask
@@ -36,7 +37,10 @@ class Conventions(NamedTuple):
 
 
 def conventions(data: bytes) -> Conventions:
-    """Those of any file. Other formats have the defaults."""
+    """Those of any file. A tile keeps its TIFF's in a .npy, and other formats have the defaults."""
+    if data.startswith(npy_files.START):
+        notes = npy_files.notes_in(data)
+        return Conventions(bool(notes.get("is_inverted")), _as_number(notes.get("missing")))
     if not data.startswith(STARTS):
         return Conventions()
     wanted = _Tag.PhotometricInterpretation, GDAL_NODATA
@@ -44,12 +48,16 @@ def conventions(data: bytes) -> Conventions:
         with pillow_files.opened(data) as image:
             photometric, missing = (getattr(image, "tag_v2", {}).get(tag) for tag in wanted)
     except DataError:
-        with _opened(data) as file:
+        with opened(data) as file:
             photometric, missing = (file.pages.first.tags.valueof(tag) for tag in wanted)
+    return Conventions(photometric == _WHITE_IS_ZERO, _as_number(missing))
+
+
+def _as_number(text: object) -> float | None:
     try:
-        return Conventions(photometric == _WHITE_IS_ZERO, float(str(missing).strip("\0").replace(",", ".")))
+        return float(str(text).strip("\0").replace(",", "."))
     except ValueError:
-        return Conventions(photometric == _WHITE_IS_ZERO)
+        return None
 
 
 def suits_pillow(data: bytes, max_bits: int) -> bool:
@@ -96,20 +104,20 @@ def read(data: bytes, axes: npy_files.Axes = None, *, cuts_16_bits: bool = False
     Grey pages of one size are bands too, as microscopes write them. In uint8, 255 is white; deeper values are as they
     are stored. With `cuts_16_bits`, one page of 16-bit grey or RGB gives its high bytes.
     """
-    with _opened(data) as file:
-        values, has_alpha = _read(file, axes)
+    with opened(data) as file:
         first = file.pages.first
+        values, has_alpha = as_read(_read(file, axes), first)
+        values = exif.upright_array(values, int(first.tags.valueof(_Tag.Orientation, 1)))
         colors = values.shape[2] - has_alpha
         is_picture = values.shape[2] == first.samplesperpixel and colors == (3 if first.photometric == _RGB else 1)
         if cuts_16_bits and is_picture and values.dtype == np.uint16:
             values = (values >> (first.bitspersample - 8)).astype(np.uint8)
-        if values.dtype == np.uint8 and first.photometric == _WHITE_IS_ZERO:
-            values = np.dstack([~values[..., :colors], values[..., colors:]])
+            values = _with_white_high(values, has_alpha, first)
         return values, has_alpha
 
 
 def bits_of(data: bytes) -> int:
-    with _opened(data) as file:
+    with opened(data) as file:
         return int(np.max(file.pages.first.bitspersample))
 
 
@@ -128,6 +136,10 @@ def encode(values: np.ndarray, has_alpha: bool, kept: Conventions) -> bytes:
     return file.getvalue()
 
 
+def has_tifffile() -> bool:
+    return "tifffile" in sys.modules or importlib.util.find_spec("tifffile") is not None
+
+
 def _tifffile() -> ModuleType:
     try:
         return importlib.import_module("tifffile")
@@ -136,11 +148,16 @@ def _tifffile() -> ModuleType:
 
 
 @contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[Any]:
+def opened(data: bytes | BinaryIO) -> Iterator[Any]:
     tifffile = _tifffile()
+    with failing_as_data(), tifffile.TiffFile(io.BytesIO(data) if isinstance(data, bytes) else data) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def failing_as_data() -> Iterator[None]:
     try:
-        with tifffile.TiffFile(io.BytesIO(data)) as file:
-            yield file
+        yield
     except (DataError, MemoryError):
         raise
     except Exception as error:  # its parser and codecs raise all kinds
@@ -162,7 +179,7 @@ def _has_a_page_a_row(file: Any, shape: tuple[int, int, int], axes: npy_files.Ax
     return not is_plain_stack and npy_files.axes_of(shape) == "hwc"
 
 
-def _read(file: Any, axes: npy_files.Axes) -> tuple[np.ndarray, bool]:
+def _read(file: Any, axes: npy_files.Axes) -> np.ndarray:
     first = file.pages.first
     is_jpeg = first.photometric == _YCBCR and "JPEG" in first.compression.name  # its codec gives RGB
     if first.dtype.kind not in "biuf" or not (first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) or is_jpeg):
@@ -182,11 +199,52 @@ def _read(file: Any, axes: npy_files.Axes) -> tuple[np.ndarray, bool]:
         if math.prod(page.chunks) > npy_files.MAX_VALUES:
             raise DataError("the TIFF is damaged: its tiles are larger than any image that ginfeed reads.")
     values = np.stack([page.asarray(squeeze=False, maxworkers=1) for page in pages])
-    values = values.reshape(noted) if is_by_row else values.transpose(3, 4, 0, 1, 2, 5).reshape(height, width, -1)
-    has_alpha = values.shape[2] in (2, 4) and tuple(first.extrasamples) in ((_PREMULTIPLIED,), (_ALPHA,))
-    if has_alpha and first.extrasamples[0] == _PREMULTIPLIED:
+    return values.reshape(noted) if is_by_row else values.transpose(3, 4, 0, 1, 2, 5).reshape(height, width, -1)
+
+
+def pages_with_windows(file: Any, axes: npy_files.Axes) -> list[Any] | None:
+    """The pages that hold the bands, if a window of each is that window of the image. Else None."""
+    first = file.pages.first
+    is_jpeg = first.photometric == _YCBCR and "JPEG" in first.compression.name
+    is_plain = first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE) or is_jpeg
+    if not is_plain or first.dtype is None or first.dtype.kind not in "biuf" or first.imagedepth > 1:
+        return None
+    if first.tags.valueof(_Tag.Orientation, 1) != 1 or first.is_dng or first.subfiletype & _NO_PAGE:
+        return None
+    others = [page for page in file.pages[1:] if not page.subfiletype & _NO_PAGE]
+    pages = [first, *(page for page in others if _OVERVIEW * page.imagewidth > first.imagewidth)]
+    if len(pages) > 1 and (first.samplesperpixel > 1 or len({(page.shape, page.dtype) for page in pages}) > 1):
+        raise DataError(_SEVERAL_PAGES)
+    is_unlisted_stack = file.is_imagej and file.imagej_metadata.get("images", 1) > len(pages)
+    if is_unlisted_stack or _has_a_page_a_row(file, (len(pages), first.imagelength, first.imagewidth), axes):
+        return None
+    return pages
+
+
+def conventions_of(page: Any) -> Conventions:
+    return Conventions(page.photometric == _WHITE_IS_ZERO, _as_number(page.tags.valueof(GDAL_NODATA)))
+
+
+def as_read(values: np.ndarray, page: Any) -> tuple[np.ndarray, bool]:
+    """Stored [H, W, C] values of a page as `read` gives them, and whether the last band is alpha."""
+    has_alpha = values.shape[2] in (2, 4) and tuple(page.extrasamples) in ((_PREMULTIPLIED,), (_ALPHA,))
+    if has_alpha and page.extrasamples[0] == _PREMULTIPLIED:
         values = _straight(values)
-    return exif.upright_array(values, int(first.tags.valueof(_Tag.Orientation, 1))), has_alpha
+    return _with_white_high(values, has_alpha, page), has_alpha
+
+
+def _with_white_high(values: np.ndarray, has_alpha: bool, page: Any) -> np.ndarray:
+    if values.dtype != np.uint8 or page.photometric != _WHITE_IS_ZERO:
+        return values
+    colors = values.shape[2] - has_alpha
+    return np.dstack([~values[..., :colors], values[..., colors:]])
+
+
+def palette_of(page: Any) -> np.ndarray | None:
+    """uint8 [N, 3], if the page's values are places in a palette."""
+    if page.photometric != _PALETTE or page.colormap is None:
+        return None
+    return (page.colormap.T >> 8).astype(np.uint8)
 
 
 def _straight(values: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import TypeVar, Unpack, get_args
 
 from ginfeed.registry.core.entry import Entry, EntryOptions, Family, Needs, PixelRange
 from ginfeed.registry.core.errors import ConfigError
+from ginfeed.registry.core.fields import Parts
 from ginfeed.registry.core.table import EntryTable
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -36,6 +37,11 @@ def _decorator(family: Family, name: str, **options: Unpack[EntryOptions]) -> Ca
         return function
 
     return register
+
+
+def part_taker(family: Family, name: str, parts: Parts) -> Callable[[Function], Function]:
+    """Registers one of the two steps for which sources give files unread: that for clips, or that for tiles."""
+    return _decorator(family, name, takes=parts, lazy=True)
 
 
 def decoder(

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict, get_args
 
+from ginfeed.registry.core.fields import Parts
+
 PixelRange = Literal["0..255", "0..1", "normalized"]
 Needs = PixelRange | tuple[PixelRange, ...] | None  # the ranges that a step accepts; None is any
 
@@ -32,6 +34,7 @@ class EntryOptions(TypedDict, total=False):
     lazy: bool
     joins_views: bool
     makes_branches: bool
+    takes: Parts
     after_mixers: bool
     needs_corners: bool
     numpy: bool
@@ -52,6 +55,7 @@ class Entry:
     lazy: bool = False
     joins_views: bool = False
     makes_branches: bool = False
+    takes: Parts = None  # only for the built-ins that take parts of examples
     after_mixers: bool = False
     needs_corners: bool = False
     numpy: bool = False

@@ -9,6 +9,8 @@ from typing import Literal
 DeclaredKind = Literal["image", "mask", "dense", "flow", "label", "boxes", "keypoints", "per_box", "other"]
 # While steps work on instance masks, they are int32 [H, W, words], with a bit for each box.
 Kind = DeclaredKind | Literal["mask_bits", "corners"]
+Parts = Literal["clips", "tiles"] | None
+
 DENSE: tuple[Kind, ...] = ("dense", "flow")
 PER_PIXEL: tuple[Kind, ...] = ("image", "mask", *DENSE, "mask_bits")  # these are [H, W, C]
 SPATIAL: tuple[Kind, ...] = (*PER_PIXEL, "boxes", "keypoints", "per_box", "corners")  # what `ctx.warp` may change
@@ -16,6 +18,14 @@ INSTANCE_MASKS = "boxes_mask"
 CROWDS = "boxes_crowd"  # marks a box that is a region to ignore, and no target
 CORNERS = "image_corners"  # float32 [4, 4]: each corner's x and y in the original image, and then in the current one
 ANNOTATED_SIZE = "annotated_size"  # the height and width that annotations state, or zeros. It reaches no batch
+FRAME_INDEX = "frame_index"  # int32 [T]: the numbers of a clip's frames in their video
+# A tile's top and left, its image's height and width, its number among the image's tiles, and how many those are.
+TILE_FIELDS = TILE_CORNER, WHOLE_SIZE, TILE_NUMBER, TILE_COUNT = (
+    "tile_corner",
+    "whole_size",
+    "tile_number",
+    "tile_count",
+)
 HAS_LABEL = "has_label"  # in a mixture of which some sources have no labels
 
 
@@ -32,14 +42,31 @@ def kind_by_name(name: str) -> Kind:
 
 
 class Fields(tuple[str, ...]):
-    """The names of the fields that a config reads, with the `kinds` that FIELD_KINDS declares."""
+    """The names of the fields that a config reads, and what else a source must know of the config.
+
+    Attributes:
+        kinds: FIELD_KINDS.
+        parts: The parts that the config takes of each example, if it does not take it whole.
+    """
 
     kinds: Mapping[str, Kind]
+    parts: Parts
 
-    def __new__(cls, names: Iterable[str] = (), kinds: Mapping[str, Kind] | None = None) -> "Fields":
+    def __new__(
+        cls, names: Iterable[str] = (), kinds: Mapping[str, Kind] | None = None, parts: Parts = None
+    ) -> "Fields":
         fields = super().__new__(cls, names)
-        fields.kinds = kinds or {}
+        fields.kinds, fields.parts = kinds or {}, parts
         return fields
+
+
+def renamed(fields: Iterable[str], names: Iterable[str]) -> Fields:
+    """Other fields of the same config."""
+    return Fields(names, fields.kinds, fields.parts) if isinstance(fields, Fields) else Fields(names)
+
+
+def parts_in(fields: Iterable[str]) -> Parts:
+    return fields.parts if isinstance(fields, Fields) else None
 
 
 def kind_in(fields: Iterable[str], name: str) -> Kind:

@@ -13,6 +13,7 @@ from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Count, Level, Positive
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.decoders import mask_checks
+from ginfeed.registry.kernels.resample import ImageSize
 from ginfeed.registry.steps.context import Context, state_of
 
 _Id = Annotated[int, Between(-(2**31), 2**31 - 1)]
@@ -59,13 +60,14 @@ def mask(
         )
     decoded, state = dict(example), state_of(ctx)
     for name in names:
+        size = state.size_of(name, ctx.size(example)) if example[name].dtype == tf.string else None
         if threshold:
             state.samples.once(name, functools.partial(mask_checks.check_threshold, state.samples, name, threshold))
-            ids = _thresholded(example[name], threshold, example, ctx)
+            ids = _thresholded(example[name], threshold, size, state.applies_exif)
         else:
             pixels, is_rgb = example[name], bool(encoding or colors)
-            if pixels.dtype == tf.string:
-                pixels = mask_files.decode(pixels, ctx.size(example), is_rgb, state.applies_exif)
+            if size:
+                pixels = mask_files.decode(pixels, size, is_rgb, state.applies_exif)
             if is_rgb and pixels.shape.as_list()[2:] not in ([3], [4]):
                 raise ConfigError(f"'{name}' is {pixels.shape}, not RGB. Remove its encoding or colors.")
             verdict = "ids" if colors or remap else _check_sample(name, encoding, divisor, ctx)
@@ -94,9 +96,10 @@ def mask(
     return decoded
 
 
-def _thresholded(stored: tf.Tensor, threshold: float, example: Example, ctx: Context) -> tf.Tensor:
-    if stored.dtype == tf.string:
-        levels = mask_files.decode_levels(stored, ctx.size(example), state_of(ctx).applies_exif)
+def _thresholded(stored: tf.Tensor, threshold: float, size: ImageSize | None, apply_exif: bool) -> tf.Tensor:
+    """A file must have `size`, which is None for pixels."""
+    if size:
+        levels = mask_files.decode_levels(stored, size, apply_exif)
     else:
         levels = tf.ensure_shape(mask_files.levels_of(stored), [*stored.shape[:2], 1])
     is_drawn = mask_files.is_drawn(stored)

@@ -15,7 +15,6 @@ from ginfeed.registry.codecs import (
     npy_files,
     pillow_files,
     python_files,
-    raw_pixels,
     tiff_files,
 )
 from ginfeed.registry.core import faults, notices
@@ -136,12 +135,7 @@ def size_of(stored: bytes | np.ndarray, apply_exif: bool, conversion: Conversion
     if not isinstance(stored, bytes):
         return stored.shape[0], stored.shape[1]
     with faults.skipping_bad_record():
-        if stored.startswith(raw_pixels.START):
-            return raw_pixels.size_in(stored[: raw_pixels.HEADER_BYTES], len(stored))
-        if not python_files.is_array_file(stored):
-            return pillow_files.size_of(stored, apply_exif)
-        height, width, _ = band_files.read(stored, band_files.Options(axes=conversion.axes))[0].shape
-        return height, width
+        return python_files.size_of(stored, apply_exif, conversion.axes)
     return None
 
 

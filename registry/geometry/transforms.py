@@ -254,6 +254,25 @@ def size_after(transform: Transform, before: ImageSize) -> ImageSize:
     return (transform.height, transform.width) if isinstance(transform, Crop | Pad | Resize) else before
 
 
+def at_scale(move: Geometry, scale: int) -> Geometry:
+    """The same transform, for a field that has `scale` by `scale` pixels for each of the image's."""
+    if isinstance(move, Crop | Pad):
+        top, left, height, width = (number * scale for number in move[:4])
+        return move._replace(top=top, left=left, height=height, width=width)
+    if isinstance(move, Resize):
+        if move.align_corners:
+            raise ConfigError("aligned corners would shift a field of FIELD_SCALES. Bind its align_corners = False.")
+        return move._replace(height=move.height * scale, width=move.width * scale)
+    if not isinstance(move, Affine):
+        return move
+    matrix = tf.cast(move.matrix, tf.float32)
+    rows, centre = matrix.shape[0], (scale - 1) / 2
+    larger = np.array([[scale, 0, centre], [0, scale, centre], [0, 0, 1]], np.float32)
+    square = matrix if rows == 3 else tf.concat([matrix, [[0, 0, 1]]], 0)
+    size = (move.size[0] * scale, move.size[1] * scale) if move.size else None
+    return move._replace(matrix=(tf.constant(larger) @ square @ np.linalg.inv(larger))[:rows], size=size)
+
+
 def apply_transform(transform: Transform, pixels: tf.Tensor, ignore_label: float | None) -> tf.Tensor:
     """Transforms an image or, if `ignore_label` is given, a field that is padded with it and never blended."""
     if isinstance(transform, Rescale | MoveVectors | Edits):

@@ -9,7 +9,7 @@ from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import mask_bits
 from ginfeed.registry.steps.box_rows import PER_BOX, take_rows, valid_rows
-from ginfeed.registry.steps.context import Context
+from ginfeed.registry.steps.context import Context, state_of
 
 
 def rows_of(group: Example, ctx: Context) -> list[Example]:
@@ -23,6 +23,8 @@ def rows_of(group: Example, ctx: Context) -> list[Example]:
     count = next(iter(group.values())).shape[0]
     rows = [{name: values[row] for name, values in group.items()} for row in range(count)]
     ctx.refuse_unknown_kinds(rows[0])
+    if state_of(ctx).scales:
+        raise ConfigError("it cannot move the fields of FIELD_SCALES. Drop the mixer, or use mix/cutmix.gin.")
     return rows
 
 

@@ -18,7 +18,7 @@ from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Count, NonNegative
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.labels.encodings import ROUNDING, require_smoothable, smoothed
 from ginfeed.registry.mixers.joined_boxes import joined_boxes, rows_of, stacked
-from ginfeed.registry.steps.context import Context
+from ginfeed.registry.steps.context import Context, state_of
 from ginfeed.registry.steps.step import Step
 
 
@@ -55,7 +55,7 @@ def cutmix(group: Example, ctx: Context, *, alpha: Positive = 1.0, per: Literal[
     """
     ctx = ctx.per(per)
     _reject_kinds(group, ctx, "boxes", "keypoints")
-    axes, image = _view_axis(ctx), group[ctx.fields(group, "image")[0]]
+    axes, image = _view_axis(ctx), group[str(state_of(ctx).main_image(group))]
     if image.shape.rank != len(axes) + 4:
         raise ConfigError("it pastes boxes, and the images have no height and width left. Use mix/mixup.gin.")
     ratio = tf.sqrt(1 - ctx.beta("share", alpha, shape=axes))[..., None]
@@ -66,7 +66,11 @@ def cutmix(group: Example, ctx: Context, *, alpha: Positive = 1.0, per: Literal[
 
     rows, columns = span("centre_y", image.shape[-3]), span("centre_x", image.shape[-2])
     inside = rows[..., :, None, None] & columns[..., None, :, None]
-    pasted = {name: tf.where(inside, group[name][::-1], group[name]) for name in ctx.fields(group, *PER_PIXEL)}
+    pasted = {}
+    for name in ctx.fields(group, *PER_PIXEL):
+        scale = state_of(ctx).scales.get(name)
+        region = tf.repeat(tf.repeat(inside, scale, -3), scale, -2) if scale else inside
+        pasted[name] = tf.where(region, group[name][::-1], group[name])
     share = 1 - tf.reduce_mean(tf.cast(rows, tf.float32), -1) * tf.reduce_mean(tf.cast(columns, tf.float32), -1)
     return {
         **group,

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ginfeed.registry.codecs.npy_files import MAX_BANDS, has_channels_first
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind, kind_by_name, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind, kind_by_name, kind_in, parts_in
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.steps.source import Source, Split
 
@@ -24,7 +24,8 @@ def from_arrays(*, class_names: Sequence[str] | None = None, **splits: Mapping[s
             none.
         **splits: For each split, a dict of arrays with one row an example. Every field reaches the batch. Images are
             [N, H, W, C] or [N, H, W], a list of such images of any sizes, or a list of encoded files, and so are dense
-            fields. Images that are not uint8 need `decode.image.value_range`.
+            fields. Videos are [N, T, H, W, C], or a list of [T, H, W, C].
+            Images that are not uint8 need `decode.image.value_range`.
     """
     if not splits:
         raise DataError("from_arrays needs a split, such as train={'image': x, 'label': y}.")
@@ -83,7 +84,9 @@ class _ArraySplit(Split):
             raise ValueError(f"its rows are {' and '.join(dtypes)}, whose white differs. Give all of them one dtype.")
         rows = [_validated(kind, row.astype(dtype)[None])[0] for row in rows]
         # Only the config can say that a field is dense, so `check` has the last word on the second axis.
-        if len({(row.ndim, row.shape[max(_varying_axes(field, kind), 2) :]) for row in rows}) > 1:
+        # It may also say that they are videos, which differ in one axis more.
+        fixed = 3 if kind in PER_PIXEL and len(shape) >= (3 if kind == "mask" else 4) else 2
+        if len({(row.ndim, row.shape[max(_varying_axes(field, kind), fixed) :]) for row in rows}) > 1:
             raise ValueError("its rows differ in their last axes. Give all of them the same channels.")
         sides = [side if all(row.shape[axis] == side for row in rows) else None for axis, side in enumerate(shape)]
         varying = min(_varying_axes(field, kind), len(sides))
@@ -95,6 +98,10 @@ class _ArraySplit(Split):
         for field, column in self.columns.items():
             kind, where = kind_in(fields, field), f"from_arrays: {self._name}['{field}']"
             shape = self._ragged[field].shape if field in self._ragged else tf.TensorShape(column.shape[1:])
+            if kind in PER_PIXEL and parts_in(fields) == "clips":
+                shape = shape[1:] if shape.rank else shape  # of a frame
+            elif kind == "image" and shape.rank == 4:
+                raise DataError(f"{where}: images must be [N, H, W, C] or [N, H, W]. For videos, load video.gin.")
             if None in shape.as_list()[_varying_axes(field, kind) :]:
                 raise DataError(
                     f"{where}: its rows differ in their last axes. Give all of them the same or, if it has a value "
@@ -144,7 +151,7 @@ def _validated(kind: Kind, array: np.ndarray) -> np.ndarray:
     if kind == "image" and array.dtype.kind != "S":
         if array.dtype.kind not in "biuf":
             raise ValueError(f"pixels must be real numbers, not {array.dtype}.")
-        if array.ndim not in (3, 4) or (array.ndim == 4 and _is_transposed(array.shape[1:])):
+        if array.ndim not in (3, 4, 5) or (array.ndim > 3 and _is_transposed(array.shape[-3:])):
             raise ValueError(f"images must be [N, H, W, C] with the channels last, or [N, H, W], not {array.shape}.")
     if kind == "mask" and array.dtype.kind in "iu" and array.itemsize > 2 and (array != array.astype(np.int32)).any():
         raise ValueError("its ids do not fit in int32, which masks are. Number them from 0.")

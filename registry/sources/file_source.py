@@ -11,6 +11,7 @@ import pyarrow.compute
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError, Error
+from ginfeed.registry.core.fields import parts_in
 from ginfeed.registry.sources import columns, identity, storage
 from ginfeed.registry.sources.file_sizes import FileSizes
 from ginfeed.registry.sources.file_split import FileSplit
@@ -41,6 +42,9 @@ class FileSource(Source):
         """The source with the classes of these fields. Masks that are drawn have one more, for their background."""
         source = copy.copy(self)
         source._fields = fields
+        if parts_in(fields) == "clips":
+            with _advising(self._reworded):
+                source._layout = self._layout.of_clips()
         return source
 
     @property
@@ -60,7 +64,9 @@ class FileSource(Source):
         return self._classes.total
 
     def open(self, split: str, fields: Sequence[str]) -> FileSplit:
-        opened = FileSplit(self._checked_manifest(split, fields), self._sizes, self._layout.keypoint_pairs)
+        manifest, pairs = self._checked_manifest(split, fields), self._layout.keypoint_pairs
+        opened = FileSplit(manifest, self._sizes, pairs, gives_references=bool(parts_in(fields)))
+        del manifest
         if len(opened) > _LARGE_SPLIT:
             columns.POOL.release_unused()  # or the process keeps what the manifest took
         return opened
@@ -79,7 +85,7 @@ class FileSource(Source):
             notices.warn("unread_annotations", layout.location, text, "To read the boxes, load 'detection.gin'.")
         manifest = manifest.only(fields)
         accounting.check_pairs(manifest)
-        self._measure(manifest)
+        self._measure(manifest, is_read_whole=not parts_in(fields))
         return manifest
 
     def identity(self) -> str:
@@ -94,12 +100,14 @@ class FileSource(Source):
         with _advising(self._reworded):
             return self._layout.classes(self._fields)
 
-    def _measure(self, manifest: Manifest) -> None:
+    def _measure(self, manifest: Manifest, *, is_read_whole: bool) -> None:
         """Notes the files' sizes, and raises for a file that is too large to be read whole."""
         paths = pyarrow.chunked_array(map(manifest.present, manifest.files))
         self._sizes.on_opening(manifest.root, columns.Texts(paths))
         if ANNOTATION in manifest and self._layout.kind == identity.WITH_ANNOTATION_FILES:
             self._sizes.on_opening(manifest.root, columns.Texts(manifest.present(ANNOTATION)))
+        if not is_read_whole:
+            return
         # Asking the size of every photo would double the time to open them.
         for chunk in paths.chunks:
             is_photo = columns.as_array(pyarrow.compute.match_substring_regex(chunk, _PHOTO_NAME))
@@ -114,7 +122,8 @@ def _check_size(path: str) -> None:
         size = storage.size_and_time(path)[0]
         if size > storage.MAX_RECORD_BYTES:
             raise DataError(
-                f"{path} has {size:,} bytes, and the limit is {storage.MAX_RECORD_BYTES:,}. Tile it, or move it."
+                f"{path} has {size:,} bytes, and the limit is {storage.MAX_RECORD_BYTES:,}. Move it, or read it "
+                "in tiles: bind Pipeline.select = [@select.tiles()] and select.tiles.size = 512"
             )
 
 

@@ -17,13 +17,12 @@ from ginfeed.registry.core.errors import DataError, MachineError
 from ginfeed.registry.core.fields import CROWDS, INSTANCE_MASKS, Kind, kind_by_name
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
-from ginfeed.registry.sources import columns, object_stores, storage
+from ginfeed.registry.sources import columns, object_stores, references, storage
 from ginfeed.registry.sources.file_sizes import UNKNOWN, FileSizes
-from ginfeed.registry.sources.manifest import DRAWN_MASK, MORE_MASKS, Manifest
+from ginfeed.registry.sources.manifest import DRAWN_MASK, FRAMES, MORE_MASKS, Manifest
 from ginfeed.registry.sources.packed_strings import PackedStrings
 from ginfeed.registry.steps.source import Split
 
-_CHANGED = "its file has changed in size since this pipeline opened the data. To use it as it is, load a new pipeline."
 _MISSING = "its file is missing or empty."
 _BOX_SPAN, _ROOT, _DOWNLOADED = "/box_span", "/root", "/downloaded"  # in the rows of `read`
 
@@ -37,15 +36,26 @@ class _Part(NamedTuple):
 
 
 class FileSplit(Split):
-    """The examples of a manifest, in tensors. A file that has another size than in `sizes` is a bad record."""
+    """The examples of a manifest, in tensors. A file that has another size than in `sizes` is a bad record.
+
+    With `gives_references`, it reads no file, and gives `references` instead: a vector of them for a clip's frames.
+    """
 
     def __init__(
-        self, manifest: Manifest, sizes: FileSizes, keypoint_pairs: Sequence[tuple[int, int]] | None = None
+        self,
+        manifest: Manifest,
+        sizes: FileSizes,
+        keypoint_pairs: Sequence[tuple[int, int]] | None = None,
+        *,
+        gives_references: bool = False,
     ) -> None:
+        self._gives_references = gives_references
         self._parts = [_Part(range(len(manifest)), manifest.root, sizes)]
         self._files, self._in_fractions, self._keypoint_pairs = manifest.files, manifest.in_fractions, keypoint_pairs
         self._optional = tuple(field for field in manifest.files if not manifest.has_file(field).all())
-        strings = [name for name in (*manifest.files, DRAWN_MASK, MORE_MASKS) if name in manifest]
+        texts = (DRAWN_MASK, MORE_MASKS, *(FRAMES + field for field in manifest.files))
+        self._texts = [name for name in texts if name in manifest]
+        strings = [*manifest.files, *self._texts]
         self._strings = {name: PackedStrings.of(manifest.table[name]) for name in strings}
         self._values = {name: tf.constant(manifest.values(name)) for name in manifest.value_fields}
         self._per_box = {
@@ -109,9 +119,9 @@ class FileSplit(Split):
 
     @property
     def has_only_local_files(self) -> bool:
-        """Whether each image, mask and dense field is one file on this machine."""
+        """Whether each image, mask and dense field is one file on this machine, which is read whole."""
         is_remote = storage.is_remote(self._parts[0].root or self._strings["image"][0])
-        return not is_remote and not self._optional and not self._strings.keys() & {DRAWN_MASK, MORE_MASKS}
+        return not is_remote and not self._optional and not self._texts and not self._gives_references
 
     def contents(self, index: int) -> dict[str, bytes]:
         """The bytes of each of an example's files. Outside a graph, this is many times as fast as `fetch`."""
@@ -127,11 +137,13 @@ class FileSplit(Split):
     def read(self, indices: tf.Tensor) -> Example:
         """A file's field is int64 [B, 3]: the span of its path, and its size."""
         rows = {name: tf.gather(values, indices) for name, values in self._values.items()}
-        for name in self._strings.keys() & {DRAWN_MASK, MORE_MASKS}:
+        for name in self._texts:
             rows[name] = self._strings[name].spans(indices)
         for field in self._files:
             rows[field] = tf.concat([self._strings[field].spans(indices), self._sizes_of(field, indices)[:, None]], 1)
-            if self._needs_python:  # here the requests overlap, and a store's failure is no bad record
+            if (
+                self._needs_python and not self._gives_references
+            ):  # here the requests overlap, and a store's failure is no bad record
                 data = tf.numpy_function(functools.partial(self._download, field), [indices], tf.string, stateful=False)
                 rows[field + _DOWNLOADED] = tf.ensure_shape(data, indices.shape)
         if self._box_bounds is not None:
@@ -145,8 +157,7 @@ class FileSplit(Split):
         root = row.get(_ROOT, os.fsencode(self._parts[0].root))
         paths = {field: self._strings[field].at(row[field]) for field in self._files}
         for field, path in paths.items():
-            read = functools.partial(self._read_file, row, field, root + path)
-            example[field] = tf.cond(path == b"", lambda: self._drawn(row), read) if field in self._optional else read()
+            example[field] = self._file(row, field, root, path)
         if DRAWN_MASK in row and "mask" not in self._files and not self._optional:
             example["mask"] = self._drawn(row)
         if MORE_MASKS in row:
@@ -184,6 +195,22 @@ class FileSplit(Split):
         is_crowd = self._per_box[CROWDS].numpy() if CROWDS in self._per_box else np.zeros(bounds[-1], bool)
         return np.stack([np.diff(bounds), np.diff(np.append(0, np.cumsum(is_crowd))[bounds])], 1)
 
+    def listed(self, field: str) -> np.ndarray | None:
+        """A column's value for each example or, for a field of boxes, for each box. None if there is no such column."""
+        column = (self._values | self._per_box).get(field)
+        return None if column is None else column.numpy()
+
+    @property
+    def has_boxes_in_fractions(self) -> bool:
+        return self._in_fractions
+
+    def paths(self, field: str = "image") -> list[str]:
+        """Each example's file of a field, or '' if it has none."""
+        if field not in self._files:
+            return [""] * len(self)
+        paths = iter(self._strings[field])
+        return [path and part.root + path for part in self._parts for path in itertools.islice(paths, len(part.rows))]
+
     @property
     def _own_files(self) -> list[str]:
         """The image, and then each other file that is not a previous frame's."""
@@ -201,13 +228,32 @@ class FileSplit(Split):
     def _drawn(self, row: Example) -> tf.Tensor:
         return self._strings[DRAWN_MASK].at(row[DRAWN_MASK])
 
+    def _file(self, row: Example, field: str, root: tf.Tensor | bytes, path: tf.Tensor) -> tf.Tensor:
+        has_frames = FRAMES + field in row
+
+        def stored() -> tf.Tensor:
+            if not has_frames:
+                return self._read_file(row, field, root + path)
+            texts = tf.raw_ops.StringSplitV2(
+                input=self._strings[FRAMES + field].at(row[FRAMES + field])[None], sep="\0"
+            )
+            return references.to(root + texts.values[0] + texts.values[2:] + texts.values[1])
+
+        if field not in self._optional:
+            return stored()
+        return tf.cond(path == b"", lambda: self._drawn(row)[None] if has_frames else self._drawn(row), stored)
+
     def _read_file(self, row: Example, field: str, path: tf.Tensor) -> tf.Tensor:
+        size = tf.unstack(row[field])[2]
+        if self._gives_references:
+            return references.to(path, size)
         if self._needs_python:
             data = _checked(row[field + _DOWNLOADED], row[field + _DOWNLOADED] != b"", _MISSING)
         else:
             data = tf.io.read_file(path)
-        size = tf.unstack(row[field])[2]
-        return _checked(data, (size == UNKNOWN) | (size == tf.cast(tf.strings.length(data), tf.int64)), _CHANGED)
+        return _checked(
+            data, (size == UNKNOWN) | (size == tf.cast(tf.strings.length(data), tf.int64)), references.CHANGED
+        )
 
     def _download(self, field: str, indices: np.ndarray) -> np.ndarray:
         def content(index: int) -> bytes:
@@ -250,7 +296,7 @@ def _joined_mask(first: tf.Tensor, root: tf.Tensor | bytes, others: tf.Tensor) -
     def join(first: bytes, root: bytes, others: bytes) -> tuple[bytes, str]:
         try:
             files = [storage.read_bytes(os.fsdecode(root + path)) for path in others.split(b"\0")]
-            return pillow_masks.joined([first, *files]), ""
+            return pillow_masks.joined([references.content(first), *files]), ""
         except MachineError:
             raise
         except DataError as error:

@@ -63,7 +63,7 @@ def folder(
         class_names: The classes' names, in the order of their labels. By default, the sorted names in all splits.
         patterns: A path pattern for `image`, and for each of `mask`, `boxes` and the fields of FIELD_KINDS that the
             data has, such as 'images/{split}/{class}/{name}.jpg'. Placeholders pair the files. `*` matches within a
-            name, and `**` across folders.
+            name, and `**` across folders. For clips, `{frame}` is the number of a video's frame.
         list_file: Text files that name the images of each split, one a line, such as 'ImageSets/Main/{split}.txt'.
         missing_mask: The id that fills the mask of an image that has none, such as 0 for background. By default such
             an image is an error.
@@ -128,7 +128,8 @@ def csv(
         mask_column: The heading of the masks' paths or runs, or '' for none. By default a usual one, such as 'mask'.
         label_separator: The text between a row's labels, if it can have several. '' means that it cannot.
         class_names: The classes' names, in the order of their labels. By default they are sorted.
-        path_template: Where a row's file is, from the table's folder: for example '{split}/{path}.jpg'.
+        path_template: Where a row's file is, from the table's folder: for example '{split}/{path}.jpg'. It may
+            name other columns, as in '{path}_{start:06d}.mp4', or a video's frames, as in '{path}/{frame}.jpg'.
         encoding: The text's encoding, such as 'cp1252' or 'utf-16'.
         label_columns: The heading of a column for each class. The label is then float32 [classes].
         column_types: 'int', 'float' or 'str' for a column in EXTRA_FIELDS. By default it is the type of its cells.

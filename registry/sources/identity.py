@@ -17,7 +17,7 @@ from ginfeed.registry.sources import columns
 from ginfeed.registry.sources.columns import Column, Texts
 from ginfeed.registry.sources.file_sizes import FileSizes
 from ginfeed.registry.sources.layouts.base import Layout
-from ginfeed.registry.sources.manifest import ANNOTATION, CLASS, DRAWN_MASK, HASH, MORE_MASKS, Manifest
+from ginfeed.registry.sources.manifest import ANNOTATION, CLASS, DRAWN_MASK, FRAMES, HASH, MORE_MASKS, Manifest
 from ginfeed.registry.sources.storage import PATH_ENCODING
 
 WITH_ANNOTATION_FILES = "folder patterns"  # the kind of layout for which the sizes of those count too
@@ -121,7 +121,8 @@ def _contents(
     digest = hashlib.sha256()
     for field, paths in sorted(by_field.items()):
         digest.update(field.encode() + sizes.measure(manifest.root, Texts(paths)).astype("<i8").tobytes())
-    values = {name: manifest.values(name) for name in (*manifest.value_fields, DRAWN_MASK) if name in manifest}
+    listed = (*manifest.value_fields, DRAWN_MASK, *(FRAMES + field for field in manifest.files))
+    values = {name: manifest.values(name) for name in listed if name in manifest}
     if manifest.box_fields:
         ends = np.cumsum(manifest.box_counts())
         values["box_span"] = np.stack([ends - manifest.box_counts(), ends], 1)

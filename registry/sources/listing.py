@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ginfeed.registry.core.errors import DataError, MachineError
 from ginfeed.registry.core.text import nfc
 from ginfeed.registry.sources import storage
-from ginfeed.registry.sources.storage import IMAGE_NAME
+from ginfeed.registry.sources.storage import IMAGE_NAME, VIDEO_NAME
 
 FILES_PROBED = 20  # to tell whether images lie in a folder
 
@@ -24,6 +24,8 @@ _NON_IMAGE_EXTENSIONS = frozenset(
     "names npy npz parquet pkl pt py rar sh tar tfrecord tfrecords tgz tmp tsv txt url xlsx xml xmp yaml "
     "yml zip".split()
 )
+_ARRAY_NAME = re.compile(r".*\.npy", re.I | re.S)
+_OTHER_EXAMPLE = re.compile(f"{_ARRAY_NAME.pattern}|{VIDEO_NAME.pattern}", re.I | re.S)
 _MOST_NAMED = 8
 
 
@@ -76,22 +78,24 @@ def files_ending_in(folder: str, extensions: str | tuple[str, ...]) -> list[str]
 def walk(root: str, start: str = "", enters: Enters = lambda _: True) -> Iterator[tuple[str, Contents]]:
     """Each folder from `start` down, depth first.
 
-    .npy files are images if `root` holds no others. Beside photos, they are more likely features or statistics.
+    If `root` holds no pictures, its videos or its .npy files, whichever are more, stand among the images.
+    Beside photos, such files are more likely features or recordings.
     """
-    has_pictures = functools.cache(lambda: _holds_pictures(root))
+    is_example = functools.cache(lambda: _other_examples(root))
     for folder, found in _walk(root, start, enters):
         is_above_examples = not folder and found.folders
-        arrays = [] if is_above_examples else [name for name in found.others if _is_npy(name)]
-        if arrays and not has_pictures():
-            others = [name for name in found.others if not _is_npy(name)]
-            found = found._replace(images=found.images + arrays, others=others)
+        candidates = [] if is_above_examples else list(filter(_OTHER_EXAMPLE.fullmatch, found.others))
+        examples = set(filter(is_example(), candidates)) if candidates else ()
+        if examples:
+            images = found.images + [name for name in candidates if name in examples]
+            found = found._replace(images=images, others=[name for name in found.others if name not in examples])
         yield folder, found
 
 
 def holds_image(root: str, start: str = "", *, by_extension: bool = True) -> bool:
     """Whether there is an image under `start`. Without `by_extension`, any file counts that would be an example."""
     names = (name for _, found in walk(root, start) for name in found.images)
-    return any(not by_extension or IMAGE_NAME.fullmatch(name) or _is_npy(name) for name in names)
+    return any(not by_extension or IMAGE_NAME.fullmatch(name) or _OTHER_EXAMPLE.fullmatch(name) for name in names)
 
 
 def holds_any(folder: str, paths: Sequence[str]) -> bool:
@@ -153,13 +157,16 @@ def summary(paths: Iterable[str]) -> str:
     return ", ".join(parts) + (f", and {others:,} others" if others else "")
 
 
-def _is_npy(name: str) -> bool:
-    return name.lower().endswith(".npy")
-
-
-def _holds_pictures(root: str) -> bool:
-    folders = _walk(root, "", lambda _: True)
-    return any(IMAGE_NAME.fullmatch(name) for _, found in folders for name in found.images)
+def _other_examples(root: str) -> Callable[[str], object]:
+    """The test of which files are examples, among those that are no pictures."""
+    arrays = videos = 0
+    for folder, found in _walk(root, "", lambda _: True):
+        if any(map(IMAGE_NAME.fullmatch, found.images)):
+            return lambda name: False
+        if folder or not found.folders:
+            arrays += sum(map(bool, map(_ARRAY_NAME.fullmatch, found.others)))
+            videos += sum(map(bool, map(VIDEO_NAME.fullmatch, found.images + found.others)))
+    return VIDEO_NAME.fullmatch if videos >= arrays else _ARRAY_NAME.fullmatch
 
 
 def _walk(root: str, start: str, enters: Enters) -> Iterator[tuple[str, Contents]]:

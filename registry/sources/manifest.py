@@ -24,6 +24,7 @@ CLASS = "/class"  # the name of the example's class as its path gives it
 ANNOTATION = "/annotation"  # the path of the file that its boxes come from
 DRAWN_MASK = "/drawn_mask"  # any mask that has no file, in the form of `codecs/drawn_masks.py`
 MORE_MASKS = "/more_masks"  # the paths of further files of its mask, with zero bytes between them
+FRAMES = "/frames/"  # before a field: all its files, as `rules/frames.py` writes them. The field has the first
 
 # These always come with boxes, since a box that evaluation skips must not be taken for an ordinary one.
 BOX_FLAGS = (CROWDS, "boxes_difficult")
@@ -116,7 +117,7 @@ class Manifest:
         dropped = {HASH, ROW, *self.files, *self.value_fields, *self.box_fields} - wanted
         if "boxes" not in fields:
             dropped |= {ANNOTATION, *self.box_fields}
-        return self.without(dropped)
+        return self.without(dropped | {FRAMES + field for field in dropped})
 
     def take(self, rows: np.ndarray) -> Self:
         taken = {name: columns.take(column, rows) for name, column in columns_in(self.table).items()}

@@ -19,6 +19,8 @@ MAX_TEXT_BYTES = 2**24  # for one image's annotations
 
 IMAGE_EXTENSIONS = tuple("jpg jpeg png webp bmp gif tif tiff ppm pgm avif jp2 heic heif jfif pbm".split())
 IMAGE_NAME = re.compile(rf".*\.({'|'.join(IMAGE_EXTENSIONS)})", re.I | re.S)
+VIDEO_EXTENSIONS = ("mp4", "webm", "avi", "mkv", "mov", "m4v")
+VIDEO_NAME = re.compile(rf".*\.({'|'.join(VIDEO_EXTENSIONS)})", re.I | re.S)
 PATH_ENCODING = sys.getfilesystemencoding()
 
 _ALWAYS_UNPACKED, _MAX_EXPANSION = 256 << 20, 100
@@ -113,7 +115,8 @@ def scan(folder: str) -> Iterator[tuple[str, bool]]:
             return
         marks_folders = needs_python(folder)
         for name in _remote(folder).names_in(folder):
-            is_known = marks_folders or IMAGE_NAME.fullmatch(name)  # asking about every image would take hours
+            # Asking about every image would take hours.
+            is_known = marks_folders or IMAGE_NAME.fullmatch(name) or VIDEO_NAME.fullmatch(name)
             yield name.rstrip("/"), name.endswith("/") or (not is_known and is_folder(join(folder, name)))
 
 

@@ -13,7 +13,7 @@ from ginfeed.registry.core import hashing
 from ginfeed.registry.core.draws import Draw, Draws, Shape
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.errors import ConfigError
-from ginfeed.registry.core.fields import PER_PIXEL, SPATIAL, Kind
+from ginfeed.registry.core.fields import SPATIAL, Kind
 from ginfeed.registry.core.tensor_types import BoolLike, Example, FloatLike, IntLike
 from ginfeed.registry.geometry import transforms
 from ginfeed.registry.geometry.lazy_image import LazyImage
@@ -220,9 +220,10 @@ class Context(Draws):
 
     def size(self, example: Example) -> ImageSize:
         """The height and width of the example's images: ints where they are static, else int32 tensors."""
-        if not (names := self.fields(example, "image") or self.fields(example, *PER_PIXEL)):
+        name = self._state.main_image(example)
+        if name is None:
             raise ConfigError(f"it needs an image, and the example has only {', '.join(example)}.")
-        image = example[names[0]]
+        image = example[name]
         return image.size if isinstance(image, LazyImage) else image_size(image)
 
     def map_images(self, example: Example, function: Callable[[tf.Tensor], tf.Tensor]) -> Example:

@@ -31,12 +31,17 @@ class Samples:
         split: The split.
         indices: Those of the examples to draw from, if not all.
         spans: The indices of each split or source that is joined in it.
+        convert: Changes each example's fields. If it raises a `DataError`, the example is left out.
     """
 
     def __init__(
-        self, split: Split | None = None, indices: Sequence[int] | None = None, spans: Sequence[range] = ()
+        self,
+        split: Split | None = None,
+        indices: Sequence[int] | None = None,
+        spans: Sequence[range] = (),
+        convert: Callable[[dict[str, Any]], dict[str, Any]] = dict,
     ) -> None:
-        self._split, self._spans = split, [span for span in spans if span]
+        self._split, self._spans, self._convert = split, [span for span in spans if span], convert
         self._indices = range(len(split or ())) if indices is None else indices
         self._traces_all = False
         self._results: dict[Hashable, Any] = {}
@@ -47,7 +52,7 @@ class Samples:
         """The samples of each joined split or source, whose files need not be alike."""
         if len(self._spans) <= 1:
             return [self]
-        parts = [Samples(self._split, span) for span in self._spans]
+        parts = [Samples(self._split, span, convert=self._convert) for span in self._spans]
         for part in parts if len(parts) > _MOST_PARTS_UNTRACED else ():
             part._traced, part._traces_all = self._traced, True
         return parts
@@ -67,7 +72,11 @@ class Samples:
         return ((where, fields[field]) for where, fields in self.examples(count) if field in fields)
 
     def all_of(self, field: str) -> Iterator[Any]:
-        """A field's value in every readable example. They are read in parallel."""
+        """A field's value in every readable example."""
+        return (value for value in self.each_of(field) if value is not None)
+
+    def each_of(self, field: str) -> Iterator[Any]:
+        """A field's value in every example, or None in a bad record. They are read in parallel."""
         if (split := self._split) is None:
             return
         indices = tf.data.Dataset.from_tensor_slices(np.asarray(self._indices, np.int64))
@@ -76,8 +85,8 @@ class Samples:
 
         def next_value(index: int) -> list[Any]:
             with faults.skipping_bad_record():
-                return [next(values).numpy()]
-            return []
+                return [self._convert({field: next(values).numpy()})[field]]
+            return [None]
 
         for found in background.prefetched(next_value, self._indices, 1, describe=split.describe, most_threads=1):
             yield from found
@@ -89,10 +98,17 @@ class Samples:
                 self._results[key] = function()
         return self._results[key]
 
+    def converted(self, convert: Callable[[dict[str, Any]], dict[str, Any]]) -> "Samples":
+        """The same examples, as the steps after one that changes their form see them."""
+        return self.once(convert, lambda: type(self)(self._split, self._indices, self._spans, convert))
+
     def release(self) -> None:
         """Frees the examples, and keeps what was learnt from them."""
         for samples in (self, *self.parts):
             samples._first.clear()
+        for result in self._results.values():
+            if isinstance(result, Samples):
+                result.release()
 
     def _fetch(self, index: int, *, is_traced: bool) -> Sample | None:
         split = self._split
@@ -101,7 +117,7 @@ class Samples:
         def read() -> dict[str, Any]:
             with tf.device("CPU"):
                 example = self._traced(tf.constant(index, tf.int64)) if is_traced else example_at(split, index)
-                return {name: tf.convert_to_tensor(value).numpy() for name, value in example.items()}
+                return self._convert({name: tf.convert_to_tensor(value).numpy() for name, value in example.items()})
 
         with tf.init_scope(), faults.skipping_bad_record():
             return Sample(split.describe(index), background.awaited(read, lambda: split.describe(index)))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +25,7 @@ class SelectorContext:
     _left: Callable[[bool], np.ndarray]
     _name: str  # the selector's
     _find: Callable[[Collection[str]], np.ndarray]
+    _tile_contents: Callable[[str], np.ndarray]
 
     @functools.cached_property
     def labels(self) -> np.ndarray | None:
@@ -45,3 +47,8 @@ class SelectorContext:
     def is_named(self, names: Collection[str]) -> np.ndarray:
         """Whether one of `names` is the example's path or record, or the end of it. It raises if one fits none."""
         return np.isin(self.indices, self._find(names))
+
+
+def tile_contents(ctx: SelectorContext, what: Literal["data", "objects"]) -> np.ndarray:
+    """For `@select.tiles`: each tile's share of pixels that have data, or whether it has objects."""
+    return ctx._tile_contents(what)[ctx.indices]

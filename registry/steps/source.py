@@ -11,6 +11,8 @@ from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import Kind
 from ginfeed.registry.core.tensor_types import Example
 
+TILE_SHIFT = "/tile_shift"  # int32 [2], which the engine adds to a row before `fetch` if tiles are jittered
+
 
 class Split(abc.ABC):
     """One whole split, with random access. The engine does the slicing, ordering and sharding.
@@ -21,6 +23,8 @@ class Split(abc.ABC):
     An example's `image` is an encoded file (a string scalar) or uint8 pixels. Its `label` is an integer
     scalar or, if there can be several, an integer vector of fixed length, padded with -1.
     """
+
+    tile_counts: np.ndarray | None = None  # if its examples are tiles: how many each image has, in their order
 
     @abc.abstractmethod
     def __len__(self) -> int:
@@ -118,11 +122,11 @@ def fields_of(split: Split) -> list[str]:
     return list(rows.map(tf.autograph.experimental.do_not_convert(lambda row: dict(split.fetch(row)))).element_spec)
 
 
-def example_at(split: Split, index: tf.Tensor | int) -> Example:
-    """One example, as its source gives it."""
+def example_at(split: Split, index: tf.Tensor | int, more: Example | None = None) -> Example:
+    """One example, as its source gives it. `more` is added to the row that `fetch` gets."""
     rows = split.read(tf.cast(index, tf.int64)[None])
     with faults.running_user_code():
-        return dict(split.fetch({name: values[0] for name, values in rows.items()}))
+        return dict(split.fetch({name: values[0] for name, values in rows.items()} | (more or {})))
 
 
 def values_of(split: Split, field: str) -> np.ndarray:

@@ -10,8 +10,9 @@ import tensorflow as tf
 from ginfeed.registry.core.draws import Draw
 from ginfeed.registry.core.entry import PixelRange
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import DENSE, Kind, kind_by_name
+from ginfeed.registry.core.fields import DENSE, PER_PIXEL, Kind, kind_by_name
 from ginfeed.registry.core.tensor_types import BoolLike, Example
+from ginfeed.registry.kernels.resample import ImageSize
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.control import Conditions
 from ginfeed.registry.steps.draw_table import DrawTable, TableValues
@@ -29,6 +30,15 @@ class RowMetadata(NamedTuple):
     step: tf.Tensor
     position: tf.Tensor  # step times the batch size, plus the row
     keys: Mapping[Per, tf.Tensor]
+
+
+class Clip(NamedTuple):
+    """How an example's frames are laid out. Later steps see one frame, and are run for each."""
+
+    clips: int
+    frames: int  # in each
+    # The fields that have frames. Once those are stacked, each has the number of its time axis in a row.
+    time_axes: Mapping[str, int]
 
 
 class Watcher(Protocol):
@@ -58,6 +68,8 @@ class TraceState:
     max_boxes: int
     missing_values: Mapping[str, float]  # as they are bound, or as the files state them
     own_index: Callable[[tf.Tensor], tf.Tensor] = lambda record: record  # in a mixture, it gives that in the source
+    scales: Mapping[str, int] = dataclasses.field(default_factory=dict)  # FIELD_SCALES
+    clip: Clip | None = None  # set by `decode.clip`
     dense_images: frozenset[str] = frozenset()  # dense fields that came as uint8, which are padded as images are
     masks_have_own_size: bool = False  # whether `boxes_mask` was seen to differ in size from the image
     has_boxes: bool = False  # as it was decoded
@@ -149,3 +161,13 @@ class TraceState:
     def names(self, example: Example, *kinds: Kind) -> list[str]:
         """The names of the example's fields of these kinds."""
         return [field for field in example if self.kind(field) in kinds]
+
+    def main_image(self, example: Example) -> str | None:
+        """The field whose size is the example's: an image or else one like it, and none of FIELD_SCALES."""
+        names = [*self.names(example, "image"), *self.names(example, *PER_PIXEL)]
+        return next((name for name in names if name not in self.scales), None)
+
+    def size_of(self, field: str, size: ImageSize) -> ImageSize:
+        """The height and width that a field must have, if the image has `size`."""
+        scale = self.scales.get(field, 1)
+        return size if scale == 1 else (size[0] * scale, size[1] * scale)

@@ -9,7 +9,16 @@ from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.lazy_image import LazyImage
-from ginfeed.registry.geometry.transforms import Affine, Crop, Geometry, MoveVectors, Pad, Resize, apply_transform
+from ginfeed.registry.geometry.transforms import (
+    Affine,
+    Crop,
+    Geometry,
+    MoveVectors,
+    Pad,
+    Resize,
+    apply_transform,
+    at_scale,
+)
 from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.resample import ImageSize, image_size
 from ginfeed.registry.steps.bound_entry import BoundEntry
@@ -44,8 +53,9 @@ def warp(
                 f"it is, bind FIELD_KINDS = {{'{INSTANCE_MASKS}': 'per_box'}}"
             )
     for name in state.names(example, *PER_PIXEL):
-        pixels = _moved_vectors(warped[name], move, name, state) if state.kind(name) == "flow" else warped[name]
-        warped[name] = _warp_pixels(pixels, _for_field(move, name, state), state.nearest_fill(name))
+        own = at_scale(move, state.scales[name]) if name in state.scales else move
+        pixels = _moved_vectors(warped[name], own, name, state) if state.kind(name) == "flow" else warped[name]
+        warped[name] = _warp_pixels(pixels, _for_field(own, name, state), state.nearest_fill(name))
     for name in state.names(example, "boxes"):
         warped[name] = annotations.transform_boxes(example[name], move, size)
     if "boxes" in example and "boxes_valid" in example:
@@ -59,22 +69,34 @@ def warp(
 
 def require_one_size(example: Example, size: ImageSize, state: TraceState) -> None:
     """Raises, or makes the row a bad record, if a step has added a field of another size than the image."""
-    names = state.names(example, "image") or state.names(example, *PER_PIXEL)
+    main = state.main_image(example)
     for name in state.names(example, *PER_PIXEL):
         value = example[name]
         if not isinstance(value, LazyImage) and (value.shape.rank or 0) < 3:
             continue
         own = value.size if isinstance(value, LazyImage) else image_size(value)
-        if name == names[0] or all(side is other for side, other in zip(own, size, strict=True)):
+        expected = state.size_of(name, size)
+        if name == main or all(side is other for side, other in zip(own, expected, strict=True)):
             continue
         message = (
-            f"'{name}' is {{}} by {{}} pixels and '{names[0]}' is {{}} by {{}}, so one transform cannot move both. Add "
+            f"'{name}' is {{}} by {{}} pixels and '{main}' is {{}} by {{}}, so one transform cannot move both. Add "
             f"it after the steps that move pixels or, to leave it as it is, declare it 'other' with ctx.declare."
         )
-        if not all(isinstance(side, int) for side in (*own, *size)):
-            state.require(tf.stack(own) == tf.stack(size), message, *own, *size)
-        elif tuple(own) != tuple(size):
+        if not all(isinstance(side, int) for side in (*own, *expected)):
+            state.require(tf.stack(own) == tf.stack(expected), message, *own, *size)
+        elif tuple(own) != tuple(expected):
             raise ConfigError(message.format(*own, *size))
+
+
+def require_paintable(example: Example, size: ImageSize, state: TraceState) -> None:
+    """`require_one_size`, for a step that paints the same pixels of every image."""
+    require_one_size(example, size, state)
+    for name in state.names(example, "image"):
+        if name in state.scales:
+            raise ConfigError(
+                f"it would paint other places in '{name}', which is larger than the image. To spare that field, bind "
+                f"FIELD_KINDS = { {**state.bound_kinds, name: 'dense'} }"
+            )
 
 
 def _kept_inside(move: Crop | Pad, size: ImageSize, state: TraceState, step: BoundEntry) -> Crop | Pad:

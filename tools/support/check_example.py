@@ -12,11 +12,12 @@ from ginfeed.compiler import row_metadata
 from ginfeed.compiler.step_runner import StepRunner
 from ginfeed.registry.codecs import pillow_files
 from ginfeed.registry.core import faults
-from ginfeed.registry.core.fields import PER_PIXEL
+from ginfeed.registry.core.fields import PER_PIXEL, TILE_CORNER
 from ginfeed.registry.geometry.lazy_image import at_once
 from ginfeed.registry.steps.source import example_at
 from ginfeed.runtime.split_loader import SplitLoader
 from ginfeed.tools.support import console, reading
+from ginfeed.tools.support.check_frames import FrameChecker
 
 _LIBJPEG_WARNING = "Corrupt JPEG data: "
 _HALF = 128  # only an image that is darker is looked at closely
@@ -35,6 +36,7 @@ class ExampleFacts:
     labels: tuple[int, ...] = ()
     brightest: int = 255  # the highest value of the decoded image
     is_one_color: bool = False  # known only if it is dark
+    is_blank_tile: bool = False
     boxes: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros([0, 4]))  # before any step moves them
     mask_values: tuple[int, ...] | None = None
     ignored_orientation: int | None = None  # an EXIF orientation that the config does not apply
@@ -46,6 +48,7 @@ class Inspector:
     def __init__(self, loader: SplitLoader) -> None:
         self._loader = loader
         self._traced_inspect = reading.traced(self._inspect)
+        self._frames = FrameChecker(loader) if loader.config.fields.parts == "clips" else None
         self._ignores_exif = not reading.decode_options(loader.config).apply_exif
         self.jpeg_warnings: dict[int, str] = {}  # by index
 
@@ -56,6 +59,11 @@ class Inspector:
         except faults.FAILURES as error:  # in a graph, an op may fail before the assertion that explains it
             self._loader.selection.split.check_storage(index)
             return ExampleFacts(problem=self._failed_requirement(index, faults.cause_of(error)), is_readable=False)
+        if self._frames:
+            try:
+                found["stored"] = self._frames(index)
+            except faults.FAILURES as error:
+                return ExampleFacts(problem=faults.cause_of(error), is_readable=False)
         facts = ExampleFacts(labels=_class_numbers(found.get("label", np.zeros(0))))
         if "mask" in found:
             facts.mask_values = tuple(sorted(found["mask"].tolist()))
@@ -65,6 +73,7 @@ class Inspector:
             facts.digest, facts.num_bytes = hashlib.blake2b(stored, digest_size=16).digest(), len(stored)
             facts.size = tuple(found["size"].tolist())
             facts.brightest, facts.is_one_color = int(found.get("brightest", 255)), bool(found.get("is_one_color"))
+            facts.is_blank_tile = bool(found.get("is_blank_tile"))
             is_file = isinstance(found["stored"], bytes)
             if is_file and self._ignores_exif and not stored.startswith(_TIFF_STARTS):  # a TIFF's is always applied
                 orientation = int(pillow_files.orientation(stored))
@@ -101,7 +110,10 @@ class Inspector:
         decoded = [tf.reshape(value, [-1])[0] for value in pixels.values()]  # keeps decoding from being pruned
         if "image" in stored and "image" in images:
             found |= {"stored": stored["image"], "size": tf.shape(runner.example["image"])[:2]}
-            if (image := runner.example["image"]).dtype == tf.uint8:
+            image = runner.example["image"]
+            if TILE_CORNER in stored:
+                found["is_blank_tile"] = tf.reduce_all(image == image[0, 0])
+            elif image.dtype == tf.uint8:  # a tile of the sea or of a margin may well be dark
                 found["brightest"] = brightest = tf.reduce_max(image)
                 found["is_one_color"] = tf.cond(
                     brightest < _HALF, lambda: tf.reduce_all(image == image[0, 0]), lambda: False

@@ -81,6 +81,8 @@ def _check_split(engine: Engine, split: str, report: Report, first_seen: dict[by
             sizes.append(facts.size)
             summary.bytes += facts.num_bytes
             first = first_seen.setdefault(facts.digest, _Seen(split, index, facts.labels))
+            if facts.is_blank_tile:  # those of different images are alike, and no duplicates
+                first = _Seen(split, index, facts.labels)
             if first.split != split:
                 original = engine.split(first.split).describe(first.example)
                 report.add("duplicate_across_splits", describe(index), f"it is the same as {original}.")

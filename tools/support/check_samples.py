@@ -13,6 +13,7 @@ from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, Kind, kind_by_name
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
+from ginfeed.registry.sources import references, storage
 from ginfeed.registry.steps.source import example_at
 from ginfeed.runtime.engine import Engine
 from ginfeed.tools.support.check_report import Report, Sample
@@ -52,6 +53,10 @@ def _in_words(field: str, kind: Kind, example: Example, class_names: Sequence[st
     if field not in example:
         return "none"
     value = example[field].numpy()
+    if kind in PER_PIXEL and isinstance(value, np.ndarray) and value.dtype == object:
+        return f"{len(value):,} file{'' if len(value) == 1 else 's'}"
+    if kind in PER_PIXEL and isinstance(value, bytes) and references.path_in(value):
+        return f"{storage.file_size(references.path_in(value) or ''):,} bytes"
     if kind in PER_PIXEL:
         return f"{len(value):,} bytes" if isinstance(value, bytes) else f"{value.dtype} {list(value.shape)}"
     if isinstance(value, bytes):

@@ -9,14 +9,15 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from ginfeed.config.settings import Config
+from ginfeed.config.settings import Config, decoder_arguments
 from ginfeed.registry.codecs import band_files, image_files, lost_pictures, pillow_files, python_files, raw_pixels
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, Kind, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind, kind_in
 from ginfeed.registry.core.tensor_types import Example
-from ginfeed.registry.decoders import probing
+from ginfeed.registry.decoders import probing, videos
 from ginfeed.registry.decoders.conversion import Conversion
 from ginfeed.registry.geometry import annotations
+from ginfeed.registry.sources import references
 from ginfeed.registry.steps.samples import Samples
 from ginfeed.registry.steps.source import Split
 from ginfeed.tools.support import pack_bands, pack_masks, reading
@@ -35,25 +36,53 @@ class Repacker:
         self._config, self._encoding, self._max_side, self._quality = config, encoding, max_side, quality
         self._conversion, (dct, apply_exif) = reading.conversion(config), reading.decode_options(config)
         self._options = self._conversion.file_options(dct, apply_exif)
-        threshold = reading.decoder_arguments(config, "decode.mask").get("threshold")
+        threshold = decoder_arguments(config, "decode.mask").get("threshold")
         self._mask_options = pack_masks.MaskOptions(apply_exif, has_threshold=bool(threshold))
         self._allows_dim: dict[str, bool] = {}  # by field
         self._read_image = pack_bands.Reader(self._options)
         if set(DENSE) & set(config.field_kinds.values()):
             self._read_dense = pack_bands.Reader(band_files.Options(dct, apply_exif, axes=self._conversion.axes))
         self._orientation = reading.traced(image_files.orientation, tf.string) if apply_exif else None
+        if max_side and (config.field_scales or config.fields.parts == "tiles"):
+            raise ConfigError("--max_side would change the pixels that tiles and FIELD_SCALES count. Leave it out.")
         self._warnings: dict[str, object] = {}
 
     def for_split(self, split: Split) -> "Repacker":
         """The function for one split. Where the pack would lose its pictures, this raises as `decode.image` does."""
         own, samples, config = copy.copy(self), Samples(split), self._config
         names = [name for name in config.fields if kind_in(config.fields, name) == "image"]
+        if config.fields.parts == "clips":
+            samples = samples.converted(lambda fields: fields | {x: videos.first_frame(fields[x]) for x in names})
         if self._encoding != "keep" or self._max_side:
             with tf.device("CPU"):
                 own._allows_dim = {name: probing.check_images(samples, name, self._conversion, True) for name in names}
         return own
 
     def __call__(self, example: Example) -> Example:
+        return self._of_video(example) if self._config.fields.parts == "clips" else self._of_picture(example)
+
+    def _of_video(self, example: Example) -> Example:
+        """A video's file is kept if it can be. Otherwise each field has a file for each frame."""
+        names = self._names(example, *PER_PIXEL)
+        file = videos.one_file(example["image"])
+        is_kept = file is not None and self._encoding == "keep"
+        if is_kept and self._max_side:
+            raise ConfigError("a video's file cannot be shrunk. Add --encoding=jpeg, which stores its frames.")
+        frames = {name: list(videos.each_frame(example[name])) for name in names if name != "image"}
+        packed, count = [], 0
+        for count, image in enumerate(videos.each_frame(example["image"]), 1):  # kept too, to find a bad one
+            if frames or not is_kept or count == 1:
+                own = {name: each[min(count, len(each)) - 1] for name, each in frames.items()}
+                packed.append(self._of_picture({**example, **own, "image": image}))
+        if not count:
+            raise DataError("the video has no frames.")
+        for name, each in frames.items():
+            if len(each) not in (1, count):
+                raise DataError(f"its image has {count} frames, and its {name} has {len(each)}.")
+        stacks = {name: np.array([each[name] for each in packed], object) for name in names}
+        return packed[0] | stacks | ({"image": references.content(file)} if file and is_kept else {})
+
+    def _of_picture(self, example: Example) -> Example:
         """Images, masks and dense fields become bytes. Files are decoded even if they are kept, to find bad ones."""
         images = {name: self._read_image(example[name]) for name in self._names(example, "image")}
         dense = {name: self._read_dense(example[name]) for name in self._names(example, *DENSE)}
@@ -64,6 +93,7 @@ class Repacker:
         if not (images or dense):
             return repacked
         size = images.get("image", next(iter((images | dense).values()))).size
+        scales = self._config.field_scales
         orientation = self._orientation_of(example.get("image")) if annotations.AS_STORED in example else 1
         repacked |= _annotations_in_pixels(example, size, orientation)
         for mark in (annotations.IN_FRACTIONS, annotations.AS_STORED):
@@ -72,11 +102,18 @@ class Repacker:
             raise DataError(f"its image has the height and width {size[::-1]}, but its annotation has {stated}.")
         for name in self._names(example, "mask"):
             own = images[image_name].size if (image_name := name.removesuffix("mask") + "image") in images else size
+            if name in scales:
+                own = size[0] * scales[name], size[1] * scales[name]
             repacked[name] = pack_masks.encode_mask(
                 name, example[name], own, self._shrunk_size(own), self._mask_options
             )
-        for name, pixels in dense.items():
-            repacked[name] = self._encode_dense(name, example[name], pixels, size)
+        for name, pixels in (dense | {name: x for name, x in images.items() if name in scales}).items():
+            scale = scales.get(name, 1)
+            if pixels.size != (size[0] * scale, size[1] * scale):
+                times = f", with a scale of {scale}" if name in scales else ""
+                raise DataError(f"its {name} is {pixels.size} pixels across and down, and its image is {size}{times}.")
+            if name in dense:
+                repacked[name] = self._encode_dense(name, example[name], pixels)
         if INSTANCE_MASKS in self._names(example, "per_box"):
             turn = orientation if np.any(example.get(annotations.AS_STORED)) else 1
             repacked[INSTANCE_MASKS] = pack_masks.encode_instances(
@@ -175,11 +212,9 @@ class Repacker:
         with tf.device("CPU"):
             return laying.apply(band_files.Bands(tf.constant(values), has_alpha, 255), colors).numpy()
 
-    def _encode_dense(self, name: str, original: bytes | np.ndarray, pixels: Pixels, size: Size) -> bytes:
+    def _encode_dense(self, name: str, original: bytes | np.ndarray, pixels: Pixels) -> bytes:
         """Whatever --encoding says, a file is copied if it can be."""
-        shrunk = self._shrunk_size(size)
-        if pixels.size != size:
-            raise DataError(f"its {name} is {pixels.size} pixels across and down, and its image is {size}.")
+        size, shrunk = pixels.size, self._shrunk_size(pixels.size)
         if shrunk == size:
             return original if isinstance(original, bytes) else pack_bands.lossless(pixels)
         values, is_flow = pixels.values, kind_in(self._config.fields, name) == "flow"

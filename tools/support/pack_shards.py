@@ -12,10 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from ginfeed.data.data_set import tile_counts_of
 from ginfeed.data.selection import split_names
 from ginfeed.registry.core import faults
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, kind_in
+from ginfeed.registry.core.fields import INSTANCE_MASKS, PER_PIXEL, TILE_CORNER, kind_in, parts_in
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.core.text import printable
 from ginfeed.registry.sources import cache, file_fields, storage
@@ -66,6 +67,7 @@ def pack(engine: Engine, splits: Sequence[str], *, out: str, repack: Repacker, s
             num_keypoints=next((packer.num_keypoints for packer in packers.values() if packer.num_keypoints), None),
             keypoint_pairs=next((pairs for pairs in stated_pairs if pairs is not None), None),
             num_records=num_records,
+            tile_counts={name: packer.tile_counts for name, packer in packers.items() if packer.tile_counts},
         ).write(folder)
     except tf.errors.OpError as error:
         raise DataError(
@@ -95,6 +97,11 @@ class _Packer:
         self.max_labels = label.shape[0] if label is not None and label.shape.rank else None
         points = [spec for name, spec in self._specs.items() if kind_in(self._fields, name) == "keypoints"]
         self.num_keypoints = points[0].shape[-2] if points else None
+        self.tile_counts: list[int] = []
+        if TILE_CORNER in self._specs:
+            counts = tile_counts_of(split)
+            images = np.repeat(np.arange(len(counts)), counts)[self.selection.all_indices()]
+            self.tile_counts = [len(list(tiles)) for _, tiles in itertools.groupby(images.tolist())]
         self._extra_fields = (
             {WITHHELD_BOXES: 1} if "boxes" in engine.config.fields and "boxes" not in self._specs else {}
         )
@@ -147,6 +154,8 @@ def _refuse_unstorable(specs: Mapping[str, tf.TensorSpec], fields: Sequence[str]
             fault = f"its name does not tell that it is of the kind '{kinds[name]}'"
         elif name in LABELS and not spec.dtype.is_integer:
             fault = f"it is {spec.dtype.name}, and records hold labels as class numbers"
+        elif kind in PER_PIXEL and parts_in(fields) == "clips":
+            continue
         elif kind in PER_PIXEL and spec.shape.rank not in ((0,) if spec.dtype == tf.string else (2, 3)):
             fault = f"it has the shape {spec.shape}, and is neither a file nor [H, W] or [H, W, C]"
         elif spec.shape.rank > 1 and kind not in (*PER_PIXEL, "boxes", "keypoints") and name != INSTANCE_MASKS:

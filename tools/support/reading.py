@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 import tqdm
 
-from ginfeed.config.settings import Config
+from ginfeed.config.settings import Config, decoder_arguments
 from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs.image_files import Dct
 from ginfeed.registry.decoders.conversion import Conversion
@@ -51,11 +51,6 @@ def traced(function: Callable[[tf.Tensor], object], dtype: tf.DType = tf.int64) 
             return tf.nest.map_structure(lambda tensor: tensor.numpy(), graph(tf.constant(value, dtype)))
 
     return call
-
-
-def decoder_arguments(config: Config, decoder: str) -> Mapping[str, Any]:
-    """What the config binds for a decoder, such as `decode.mask`. Defaults are left out."""
-    return next((step.arguments for step in config.steps["decode"] if step.entry.name == decoder), {})
 
 
 class DecodeOptions(NamedTuple):

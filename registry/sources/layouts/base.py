@@ -41,6 +41,10 @@ class Layout(abc.ABC):
         """A split as a pipeline reads it. This is the place to check it, and to tell what is left out."""
         return self.listed(split, fields)
 
+    def of_clips(self) -> "Layout":
+        """The layout for a config that reads clips, in which the files of a video's frames are one example."""
+        return self
+
     def doubts(self, split: str, fields: Sequence[str]) -> Iterable[Doubt]:
         return ()
 

@@ -31,6 +31,7 @@ class PackManifest:
     num_keypoints: int | None = None
     keypoint_pairs: Sequence[Sequence[int]] | None = None
     num_records: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by the shard's name in `splits`
+    tile_counts: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)  # by split: see `Split`
 
     def write(self, folder: str) -> None:
         temporary = f"{folder}/.{FILE_NAME}.{uuid.uuid4().hex}"
@@ -78,6 +79,10 @@ def _is_count(value: object) -> bool:
     return type(value) is int and value > 0
 
 
+def _is_counts(value: object) -> bool:
+    return isinstance(value, list) and all(map(_is_count, value))
+
+
 def _is_pair(value: object) -> bool:
     return isinstance(value, list) and list(map(type, value)) == [int, int]
 
@@ -95,5 +100,6 @@ _CHECKS: dict[str, Callable[[object], bool]] = {
     "max_labels": _is_count,
     "num_keypoints": _is_count,
     "keypoint_pairs": lambda value: isinstance(value, list) and all(map(_is_pair, value)),
+    "tile_counts": lambda value: isinstance(value, dict) and all(map(_is_counts, value.values())),
     "num_records": lambda value: isinstance(value, dict) and all(type(count) is int for count in value.values()),
 }

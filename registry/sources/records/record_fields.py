@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind, kind_in
+from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind, kind_in, parts_in
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.core.text import abbreviated
 from ginfeed.registry.sources import file_fields
@@ -23,6 +23,7 @@ DEFAULT_MASK_KEYS = ("mask", "segmentation_mask", "segmentation", "segmentation_
 
 WITHHELD_BOXES = "boxes/withheld"  # a key with which `ginfeed pack` marks a test set that has no annotations
 
+IN_SEQUENCE = "/in_sequence"  # after a key of a first record: it stands for one of a SequenceExample's lists
 BOX_KINDS = ("boxes", "keypoints", "per_box")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -56,7 +57,9 @@ class ParseOptions:
     ) -> dict[str, str]:
         """The key of each of `fields` that the data has. A test set may lack masks and dense fields."""
         chosen = {}
-        listed = ", ".join(sorted(k for k in present if not k.endswith(LENGTHS))[:_MAX_KEYS_LISTED]) or "none"
+        listed = (
+            ", ".join(sorted(k for k in present if not k.endswith((LENGTHS, IN_SEQUENCE)))[:_MAX_KEYS_LISTED]) or "none"
+        )
         flags = [flag for flag in self.box_flags if self.key(flag, default_keys.get(flag, ()), present) in present]
         for field in [*fields, *(flags if "boxes" in fields else [])]:
             key, kind = self.key(field, default_keys.get(field, ()), present), kind_in(fields, field)
@@ -81,7 +84,7 @@ class ParseOptions:
 
     def report_unused(self, where: str, keys: Collection[str]) -> None:
         """Says which of a split's keys no field reads."""
-        unused = sorted(set(keys) - {WITHHELD_BOXES})
+        unused = sorted(key for key in keys if key != WITHHELD_BOXES and not key.endswith(IN_SEQUENCE))
         if unused:
             text = f"No field reads {abbreviated([repr(key) for key in unused], _MAX_KEYS_LISTED)}."
             remedy = f"To read one, put NAME in EXTRA_FIELDS. {self.hint('NAME')}"
@@ -140,9 +143,15 @@ def example_parser(
         dtypes[key] = _DTYPES[needed]
         lengths[field] = 1 if is_image else len(getattr(feature, needed).value)
 
+    lists = {key for key in dtypes if key + IN_SEQUENCE in first.features.feature}
+    has_frames = parts_in(fields) == "clips"
+    if lists and not has_frames:
+        raise DataError(
+            f"{where} is a SequenceExample, whose '{min(lists)}' has frames. To read clips, load video.gin."
+        )
+
     def parse(record: tf.Tensor) -> Example:
-        spec = {key: tf.io.RaggedFeature(dtype) for key, dtype in dtypes.items()}
-        parsed = tf.io.parse_single_example(record, spec) if spec else {}
+        parsed = _values_in(record, dtypes, lists)
         example = {}
         for field, key in keys.items():
             values, length = parsed[key], lengths[field]
@@ -152,6 +161,8 @@ def example_parser(
                 example[field] = options.labels(
                     checked(values, has_label, f"the record has no label under '{key}'."), key
                 )
+            elif has_frames and kinds[field] in PER_PIXEL:
+                example[field] = values
             elif field in row_shapes:
                 width = math.prod(row_shapes[field])
                 message = f"{_record_has(count)} values under '{key}', and '{field}' needs {width} for each box."
@@ -166,6 +177,16 @@ def example_parser(
         return example
 
     return parse
+
+
+def _values_in(record: tf.Tensor, dtypes: Mapping[str, tf.DType], lists: Collection[str]) -> Example:
+    """The vector under each key. `lists` are the keys among a SequenceExample's lists, and not in its context."""
+    spec = {key: tf.io.RaggedFeature(dtype) for key, dtype in dtypes.items()}
+    if not lists:
+        return tf.io.parse_single_example(record, spec) if spec else {}
+    in_context = {key: feature for key, feature in spec.items() if key not in lists}
+    context, sequences = tf.io.parse_single_sequence_example(record, in_context, {key: spec[key] for key in lists})
+    return context | {key: items.flat_values for key, items in sequences.items()}
 
 
 def _row_shape(kind: Kind, options: ParseOptions) -> list[int]:

@@ -1,5 +1,6 @@
 """Random access to TFRecord shards, through an index of where each record starts."""
 
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -17,6 +18,7 @@ from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.sources import storage
 from ginfeed.registry.sources.records import shard_cache
 from ginfeed.registry.sources.records.converters import Converter
+from ginfeed.registry.sources.records.record_fields import IN_SEQUENCE
 
 LEADING = 1000
 
@@ -97,7 +99,7 @@ class Records:
         for index, (data, is_intact) in enumerate(itertools.islice(stored, _MAX_DAMAGED_AT_START)):
             example = _parse_or_none(data) if is_intact else None
             if example is not None:
-                return self.describe(index), example
+                return self.describe(index), _with_sequences(example, data)
         raise DataError(
             f"{self.describe(0)} is damaged or is not a tf.train.Example, and so are the records after it. "
             "Copy or write the shard again."
@@ -276,6 +278,16 @@ def _checked_length(header: bytes) -> int | None:
 def _masked_crc(data: bytes) -> int:
     crc = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + _CRC_MASK) & 0xFFFFFFFF
+
+
+def _with_sequences(example: tf.train.Example, record: bytes) -> tf.train.Example:
+    """A `SequenceExample` parses as an `Example` of its context. This adds the first item of each of its lists."""
+    with contextlib.suppress(DecodeError):
+        for key, items in tf.train.SequenceExample.FromString(record).feature_lists.feature_list.items():
+            if items.feature and key not in example.features.feature:
+                example.features.feature[key].CopyFrom(items.feature[0])
+                example.features.feature[key + IN_SEQUENCE].SetInParent()
+    return example
 
 
 def _parse_or_none(record: bytes) -> tf.train.Example | None:

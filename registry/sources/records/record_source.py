@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 import tensorflow as tf
 
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import kind_in
+from ginfeed.registry.core.fields import kind_in, parts_in
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.kernels import native
 from ginfeed.registry.sources import storage
@@ -113,7 +113,7 @@ class RecordSource(Source):
             self._parser_with_boxes, fields=fields, box_format=box_format, first=first, where=where
         )
         parse = parser(keys)
-        is_read_whole = self._checksums or records.is_remote or box_format not in (None, "xyxy")
+        is_read_whole = self._checksums or records.is_remote or parts_in(fields) or box_format not in (None, "xyxy")
         raw_keys = {} if is_read_whole else raw_records.raw_keys(fields, keys, first)
         if not raw_keys or not native.enabled():
             return RecordSplit(records, parse, label_key, self.keypoint_pairs)

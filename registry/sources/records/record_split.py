@@ -29,7 +29,7 @@ class RecordSplit(Split):
 
     def __init__(self, records: Records, parse: Parse, label_key: str | None = None, pairs: _Pairs = None) -> None:
         """`label_key` is given if each record has one class number under it. `pairs` are those of keypoints."""
-        self._pairs = pairs
+        self._pairs, self.digest = pairs, records.digest  # which is of all its records
         self._records, self._parse, self._label_key = records, parse, label_key
         self._is_in_store, self._reader = any(map(storage.is_in_store, records.files)), remote_reads.RangeReader()
 

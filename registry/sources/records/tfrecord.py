@@ -2,10 +2,14 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+import types
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.core.fields import TILE_FIELDS, renamed
 from ginfeed.registry.core.parameters import Count
 from ginfeed.registry.sources import storage
 from ginfeed.registry.sources.records import box_classes, label_maps, pack_manifest, record_index, shard_files
@@ -14,7 +18,7 @@ from ginfeed.registry.sources.records.record_fields import Features, ParseOption
 from ginfeed.registry.sources.records.record_source import RecordSource
 from ginfeed.registry.sources.records.shard_names import ShardFormat
 from ginfeed.registry.sources.rules.box_formats import BoxFormat
-from ginfeed.registry.steps.source import Source
+from ginfeed.registry.steps.source import Source, Split
 
 DEFAULT_KEYS = {
     "image": "image/encoded",
@@ -34,6 +38,7 @@ _BOX_KEYS = {
     "boxes_label": ["boxes_label", API_IDS, API_NAMES],
     **{flag: [flag, key] for flag, key in API_FLAGS.items()},
 }
+_CLIP_KEYS = {"label": [DEFAULT_KEYS["label"], "clip/label/index"]}  # Model Garden's, for video
 _FORMAT = ShardFormat("TFRecord", "tfrecords?|tfrecs?|tfr|records?", needs_extension=False)
 
 
@@ -41,6 +46,16 @@ class TfrecordSource(RecordSource):
     """TFRecords whose boxes may have the classes of the Object Detection API, with or without a label map."""
 
     label_map: str | None = None
+    tile_counts: Mapping[str, Sequence[int]] = types.MappingProxyType({})  # by split, in a pack of tiles
+
+    def open(self, split: str, fields: Sequence[str]) -> Split:
+        if split not in self.tile_counts:
+            return super().open(split, fields)
+        opened = super().open(split, renamed(fields, dict.fromkeys([*fields, *TILE_FIELDS])))
+        opened.tile_counts = np.array(self.tile_counts[split])
+        if opened.tile_counts.sum() != len(opened):
+            raise DataError(f"The pack's 'tile_counts' do not add up to the records of '{split}'. Pack the data again.")
+        return opened
 
     def identity(self) -> str:
         return super().identity() + (repr(label_maps.read(self.label_map)) if self.label_map else "")
@@ -76,7 +91,7 @@ def tfrecord(
     """TFRecord shards of `tf.train.Example`, plain or compressed, as `tf.data.TFRecordDataset` reads them.
 
     It takes a folder, a file, or a pattern in which `{split}` names the split. It reads the boxes of TensorFlow's
-    Object Detection API too.
+    Object Detection API too, and as clips the frames of Model Garden's `SequenceExample`s.
 
     Args:
         location: The folder, the file or the pattern.
@@ -112,7 +127,7 @@ def tfrecord(
     records = TfrecordSource(
         shards,
         options,
-        default_keys={field: [key] for field, key in DEFAULT_KEYS.items()} | _BOX_KEYS,
+        default_keys={field: [key] for field, key in DEFAULT_KEYS.items()} | _BOX_KEYS | _CLIP_KEYS,
         class_ids=packed.class_ids,
         class_names=packed.class_names,
         num_classes=packed.num_classes,
@@ -121,5 +136,6 @@ def tfrecord(
         checksums=checksums,
     )
     records.label_map = label_map and os.path.expanduser(label_map)
+    records.tile_counts = packed.tile_counts
     records.keypoint_pairs = None if packed.keypoint_pairs is None else [(a, b) for a, b in packed.keypoint_pairs]
     return records

@@ -17,7 +17,7 @@ import tensorflow as tf
 from ginfeed.registry.core import faults, notices
 from ginfeed.registry.core.catalog import source
 from ginfeed.registry.core.errors import DataError
-from ginfeed.registry.core.fields import Fields
+from ginfeed.registry.core.fields import parts_in, renamed
 from ginfeed.registry.core.parameters import Count
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.core.text import abbreviated
@@ -54,11 +54,12 @@ class TarSplit(Split):
         self._wants_name = "file_name" in fields and "file_name" not in options.features
         where, first = _first_sample(shards, seen)
         taken = {key for field, key in options.features.items() if field != "image"}
-        images = [suffix for suffix in storage.IMAGE_EXTENSIONS if suffix not in taken]
+        extensions = storage.VIDEO_EXTENSIONS if parts_in(fields) == "clips" else storage.IMAGE_EXTENSIONS
+        images = [suffix for suffix in extensions if suffix not in taken]
         if not first.keys() & {*images, "image"} and "npy" not in taken:  # beside an image, it is often an embedding
             images.append("npy")
         names = (field for field in fields if not (self._wants_name and field == "file_name"))
-        stored = Fields(names, file_fields.declared(fields))
+        stored = renamed(fields, names)
         if "image" in fields and "image" not in options.features and not first.keys() & {*images, "image"}:
             _refuse_dotted([key for key in first if key not in taken], shards, where, seen)
         self._keys = options.keys_for(stored, {**_default_keys(stored), "image": images}, first, where)

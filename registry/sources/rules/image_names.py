@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable
 
 from ginfeed.registry.core.text import nfc
-from ginfeed.registry.sources.storage import IMAGE_NAME
+from ginfeed.registry.sources.storage import IMAGE_NAME, VIDEO_NAME
 
 
 class ImageNames:
@@ -35,4 +35,4 @@ def _ends_alike(one: str, other: str) -> bool:
 
 
 def _without_extension(name: str) -> str:
-    return nfc(name.rpartition(".")[0] if IMAGE_NAME.fullmatch(name) else name)
+    return nfc(name.rpartition(".")[0] if IMAGE_NAME.fullmatch(name) or VIDEO_NAME.fullmatch(name) else name)

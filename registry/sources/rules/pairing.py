@@ -1,12 +1,15 @@
 """Pairs images with their other files: `pair` by any keys, and `FileSet` by the placeholders of path patterns."""
 
 import collections
+import copy
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ginfeed.registry.sources import listing
-from ginfeed.registry.sources.rules.patterns import ANY_FOLDERS, Matches, Pattern, paths_of
+from ginfeed.registry.sources.rules import frames
+from ginfeed.registry.sources.rules.frames import FRAME, Frames
+from ginfeed.registry.sources.rules.patterns import ANY_FOLDERS, Matches, Pattern, among, paths_of
 
 # Where LabelImg, Label Studio, Darknet and Roboflow list class names, among the files of boxes.
 CLASSES_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
@@ -61,10 +64,22 @@ class FileSet:
     ) -> None:
         self.patterns, self._start, self._mirrored = patterns, start, mirrored
         self.files: dict[str, list[Matches]] = {field: [] for field in patterns}
+        self.frames: dict[str, dict[str, Frames]] = {}  # after `of_clips`: by field, and by the first frame's path
         self.unmatched: list[str] = []  # with a final slash, a folder that was not entered
         self._pairings: dict[str, tuple[Sequence[str], Pairing]] = {}
         for folder, inside in walk(self._enters):
             self._add(folder, inside)
+
+    def of_clips(self) -> "FileSet":
+        """The set in which the first frame of each video stands for all of them."""
+        clips = copy.copy(self)
+        clips.files, clips.frames, clips._pairings = dict(self.files), {}, {}
+        for field, pattern in self.patterns.items():
+            if FRAME in pattern.placeholders:
+                videos = frames.grouped(path for each in self.files[field] for path in each.around(FRAME, pattern))
+                clips.frames[field] = {video.first: video for video in videos}
+                clips.files[field] = among(self.files[field], clips.frames[field])
+        return clips
 
     def pairing(self, field: str) -> Pairing:
         return self._paired(field)[1]
@@ -97,6 +112,8 @@ class FileSet:
         """The placeholders that pair a field's files, and the pairs."""
         if field not in self._pairings:
             placeholders, images = self.patterns[field].placeholders, self.files["image"]
+            if field in self.frames or FRAME not in self.patterns["image"].placeholders:
+                placeholders = [name for name in placeholders if name != FRAME]
             if "**" in self.patterns["image"].text and "**" in self.patterns[field].text:
                 # Names may repeat, as the frames 1.png of many videos do.
                 keys = (_keys(each, placeholders) for each in (images, self.files[field]))

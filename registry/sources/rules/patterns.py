@@ -2,12 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ginfeed.registry.core.errors import ConfigError, suggest
 from ginfeed.registry.core.text import nfc
 from ginfeed.registry.sources import file_fields, listing
+from ginfeed.registry.sources.rules.frames import FRAME
 
 ANY_FOLDERS = "_folders"  # the placeholder that holds what `**/` matched
 MAX_WILDCARDS = 6  # in one name, since each multiplies the ways to match it
@@ -57,6 +59,17 @@ class Matches(NamedTuple):
         rows = itertools.groupby(sorted(zip(self.column(placeholder), self.names(), strict=True)), lambda row: row[0])
         return {value: self.only(name for _, name in group) for value, group in rows}
 
+    def around(self, placeholder: str, pattern: "Pattern") -> list[tuple[str, str, str]]:
+        """Each path in three parts: what is before a placeholder's value, that, and what is after it."""
+        if placeholder in self.values:
+            start, end = pattern.span_in_folder(self.folder, placeholder)
+            return [(path[:start], path[start:end], path[end:]) for path in self.paths()]
+        parts = []
+        for name in self.names():
+            start, end = _span(self.name_regex, name, placeholder)
+            parts.append((self.folder + name[:start], name[start:end], name[end:]))
+        return parts
+
     def only(self, names: Iterable[str]) -> "Matches":
         """Some of the files, and at least one."""
         return self._replace(joined_names="/".join(names))
@@ -64,6 +77,16 @@ class Matches(NamedTuple):
 
 def paths_of(files: Iterable[Matches]) -> list[str]:
     return [path for each in files for path in each.paths()]
+
+
+def among(files: Iterable[Matches], paths: Container[str]) -> list[Matches]:
+    """Those of the files that have one of these paths."""
+    kept = []
+    for each in files:
+        names = [name for name in each.names() if each.folder + name in paths]
+        if names:
+            kept.append(each.only(names))
+    return kept
 
 
 class Pattern:
@@ -102,6 +125,9 @@ class Pattern:
             joined = "/".join(itertools.compress(names, map(regex.fullmatch, nfc(joined).split("/"))))
         return Matches(folder=folder, values=values, name_regex=regex, joined_names=joined) if joined else None
 
+    def span_in_folder(self, folder: str, placeholder: str) -> tuple[int, int]:
+        return _span(self._folder, folder, placeholder)
+
     def nearly_fits(self, path: str) -> bool:
         """Whether a file would fit but for case, its extension or its depth, or a folder holds files that might."""
         *folders, name = nfc(path).split("/")
@@ -129,6 +155,17 @@ class Pattern:
             return re.compile(_regex(self._name, values))
         # A final `.*` is the extension, which a name with no dot does without.
         return re.compile(rf"(?:(?=[^.]*\.)(?P<_dot>))?+{_regex(self._name[:-2], values)}(?(_dot)\.[^.]*)")
+
+
+def _span(regex: re.Pattern[str], text: str, placeholder: str) -> tuple[int, int]:
+    """Where a placeholder's value lies in a text that fits. Texts are matched in NFC, and may be stored in NFD."""
+    composed = nfc(text)
+    found = regex.fullmatch(composed)
+    assert found
+    if composed == text:
+        return found.span(placeholder)
+    start, end = (len(unicodedata.normalize("NFD", composed[:place])) for place in found.span(placeholder))
+    return start, end
 
 
 def _regex(text: str, values: Mapping[str, str]) -> str:
@@ -199,10 +236,11 @@ def _syntax_problem(text: str) -> str:
 
 
 def _pairing_problem(field: str, pattern: Pattern, known: Sequence[str]) -> str:
-    unknown = [name for name in pattern.placeholders if name not in known]
+    # A video's file has no {frame}, though its masks have.
+    unknown = [name for name in pattern.placeholders if name not in (*known, FRAME)]
     if unknown:
         return f"The pattern of 'image' has no {{{unknown[0]}}} to pair it by. Add it there, or write * for it here."
-    if field != "image" and not set(pattern.placeholders) - {"split"}:
+    if field != "image" and not set(pattern.placeholders) & set(known) - {"split"}:
         return f"Nothing pairs its files with images. Put {{name}} in both, as in {_EXAMPLE}."
     if field == "boxes" and not pattern.text.lower().endswith((".xml", ".txt")):
         return "End it in .xml, for Pascal VOC, or .txt, for YOLO. For JSON, use coco: or labelme:."

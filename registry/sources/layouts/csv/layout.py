@@ -9,7 +9,7 @@ import numpy as np
 from ginfeed.registry.codecs.drawn_masks import RunOrder
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import ConfigError, DataError, suggest
-from ginfeed.registry.core.fields import ANNOTATED_SIZE, Fields, kind_by_name
+from ginfeed.registry.core.fields import ANNOTATED_SIZE, kind_by_name, renamed
 from ginfeed.registry.sources import columns, file_fields
 from ginfeed.registry.sources.formats import unread
 from ginfeed.registry.sources.formats.table import Column, Table, listed
@@ -103,13 +103,13 @@ class Csv(Layout):
 
     def listed(self, split: str, fields: Sequence[str]) -> Manifest:
         if self._box_cells and not (self._options.box_format or self._box_cells.box_format):  # they cannot be read
-            fields = Fields([name for name in fields if name != "boxes"], file_fields.declared(fields))
+            fields = renamed(fields, [name for name in fields if name != "boxes"])
         if self.kind == "csv" and not self._joins_rows(fields):
             # Labels, mask files and objects with a bound format count in the fingerprint even if they are not read.
             more = ["label", "mask"] if self._masks else ["label"]
             if self._options.box_format and not self._joins_rows(["boxes"]):
                 more.append("boxes")
-            fields = Fields((*more, *fields), file_fields.declared(fields))
+            fields = renamed(fields, (*more, *fields))
         return self._manifest(split, fields, is_strict=False)
 
     def manifest(self, split: str, fields: Sequence[str]) -> Manifest:

@@ -12,6 +12,7 @@ from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.sources import columns, listing, storage
 from ginfeed.registry.sources.formats.table import Column, as_text
 from ginfeed.registry.sources.layouts.base import ImagesNotFoundError, Place
+from ginfeed.registry.sources.layouts.csv import templates
 from ginfeed.registry.sources.layouts.csv.parts import Part
 from ginfeed.registry.sources.manifest import HASH, ROW, Manifest, path_hashes
 
@@ -43,11 +44,12 @@ def names_images(column: Column) -> bool:
 def paths_in(part: Part, column: Column, template: str = "{path}") -> Iterator[list[str]]:
     """The paths in some rows, in lists: absolute, or from the folder of the table or of its data set."""
     pieces = template.replace("{split}", part.split).split("{path}")
+    filled = templates.filled(part, pieces)
     for cells in part.table.texts(column.indices[part.table], part.rows):
         text = "\0".join(cells)
         if "\\" in text or "./" in text:
             cells = [cell.replace("\\", "/").removeprefix("./") for cell in cells]
-        paths = cells if template == "{path}" else [cell.join(pieces) for cell in cells]
+        paths = cells if template == "{path}" else [cell.join(next(filled)) for cell in cells]
         yield from_folder(part.table.folder, paths) if part.table.folder else paths
 
 
@@ -72,7 +74,8 @@ def manifest_of(
     def chunks(field: str, template: str) -> Iterator[list[str]]:
         return (chunk for part in parts for chunk in paths_in(part, by_field[field], template))
 
-    hashes = path_hashes(chunks("image", "{path}"))
+    # Where other cells complete a path, as the times of Kinetics do, its own cell may repeat.
+    hashes = path_hashes(chunks("image", template if templates.has_columns(parts[0], template) else "{path}"))
     manifest = Manifest.of_images(storage.join(root, ""), columns.of_chunks(chunks("image", template)), hashes)
     for field, column in by_field.items():
         if field != "image" and column and _have_files(parts, rows, field, column):
@@ -83,6 +86,8 @@ def manifest_of(
             absolute = (from_folder(manifest.root, chunk) for chunk in manifest.paths(field).chunks())
             manifest = manifest.with_files(field, columns.of_chunks(absolute))
         manifest = dataclasses.replace(manifest, root="")
+    if templates.FRAME in template:
+        manifest = templates.with_frames(manifest)
     last_path, last_cell = manifest.paths()[len(manifest) - 1], _last_cell(parts[-1], by_field["image"])
     manifest = manifest.with_values(ROW, rows).ordered()
     first_cells = next(filter(None, chunks("image", "{path}")))

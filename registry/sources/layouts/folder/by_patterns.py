@@ -1,6 +1,7 @@
 """`PatternFolder`: a folder whose layout is given by `source.folder.patterns`."""
 
 import collections
+import copy
 import functools
 import itertools
 import reprlib
@@ -14,8 +15,9 @@ from ginfeed.registry.sources.layouts.base import UnclearFolderError
 from ginfeed.registry.sources.layouts.folder import split_lists
 from ginfeed.registry.sources.layouts.folder.layout import CLASS_NAMES, Folder
 from ginfeed.registry.sources.rules import accounting, patterns, splits, words
+from ginfeed.registry.sources.rules.frames import FRAME
 from ginfeed.registry.sources.rules.pairing import FileSet
-from ginfeed.registry.sources.rules.patterns import ANY_FOLDERS, Matches, paths_of
+from ginfeed.registry.sources.rules.patterns import ANY_FOLDERS, Matches, among, paths_of
 
 _MOST_FOLDERS_TRIED = 20
 _TO_READ_NEAR = "To read them, write .* for any extension, and **/ for any folders, or move them."
@@ -52,6 +54,15 @@ class PatternFolder(Folder):
         self._images = self._by_split() if list_file is None else self._by_list(list_file)
         self.splits = list(self._images)
         self._check_unmatched()
+
+    def of_clips(self) -> "PatternFolder":
+        clips = copy.copy(self)
+        clips._files, clips._parsed = self._files.of_clips(), {}
+        if "boxes" in clips._files.frames:
+            raise ConfigError("A clip has one set of boxes for all its frames. Take {frame} out of their pattern.")
+        if self._has(FRAME):
+            clips._images = {split: among(each, clips._files.frames["image"]) for split, each in self._images.items()}
+        return clips
 
     def _found(self, split: str) -> tuple[FileSet, Sequence[Matches]]:
         return self._files, self._images[split]

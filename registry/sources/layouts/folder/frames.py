@@ -1,15 +1,33 @@
-"""Finds each frame's previous frame, in image files that are numbered as the frames of videos."""
+"""Image files that are numbered as the frames of videos: all frames of each video, or each frame's previous one."""
 
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.sources import columns
-from ginfeed.registry.sources.manifest import Manifest
+from ginfeed.registry.sources.manifest import FRAMES, Manifest
+from ginfeed.registry.sources.rules.frames import Frames
+
+
+def with_all_frames(manifest: Manifest, videos: Mapping[str, Mapping[str, Frames]]) -> Manifest:
+    """A manifest of first frames with its `FRAMES` columns. `videos` is `FileSet.frames`."""
+    for field in videos.keys() & manifest.files:
+        own = [videos[field].get(path) for path in manifest.paths(field)]
+        manifest = manifest.with_columns({FRAMES + field: columns.of_texts([x.cell() if x else "" for x in own])})
+        if field == "image" or "image" not in videos:
+            continue
+        for image, frames in zip(manifest.paths(), own, strict=True):
+            unpaired = set(frames.numbers).symmetric_difference(videos["image"][image].numbers) if frames else ()
+            if frames and unpaired:
+                raise DataError(
+                    f"{manifest.root}{image} and {frames.first} start videos whose frames differ: only one has a "
+                    f"frame {min(unpaired)}. Give every frame its {field}, or move away the frames that have none."
+                )
+    return manifest
 
 
 def with_previous(manifest: Manifest, fields: Sequence[str]) -> Manifest:

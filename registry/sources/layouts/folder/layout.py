@@ -18,6 +18,7 @@ from ginfeed.registry.sources.layouts.folder import frames
 from ginfeed.registry.sources.manifest import ANNOTATION, CLASS, DRAWN_MASK, MORE_MASKS, Manifest, path_hashes
 from ginfeed.registry.sources.rules import accounting, classes, pairing
 from ginfeed.registry.sources.rules.classes import Classes
+from ginfeed.registry.sources.rules.frames import FRAME
 from ginfeed.registry.sources.rules.pairing import FileSet
 from ginfeed.registry.sources.rules.patterns import Matches
 
@@ -126,7 +127,7 @@ class Folder(Layout):
             if field == "mask" and found.rivals:
                 more = ["\0".join(found.rivals.get(path, ())) for path in paths]
                 manifest = manifest.with_columns({MORE_MASKS: columns.of_texts(more)})
-        return manifest
+        return frames.with_all_frames(manifest, files.frames)
 
     def _with_blank_masks(self, manifest: Manifest, fields: Sequence[str]) -> Manifest:
         if self._missing_mask is None or not any(kind_in(fields, field) == "mask" for field in manifest.files):
@@ -196,7 +197,11 @@ class Folder(Layout):
             text = f"{found.orphans[0]} has no image, and is left out (files like this: {len(found.orphans):,})."
             notices.warn("unpaired_files", self.location, text, "Add their images, or remove them.")
         # Images may share a file on purpose, if its pattern lacks one of their placeholders.
-        is_own = set(files.patterns["image"].placeholders) - {"split", "class"} <= set(pattern.placeholders)
+        is_own = set(files.patterns["image"].placeholders) - {
+            "split",
+            "class",
+            *([FRAME] if files.frames else []),
+        } <= set(pattern.placeholders)
         if is_own and len(uses) < uses.total():
             ((path, _),) = uses.most_common(1)
             sharing = sorted(

@@ -11,7 +11,7 @@ from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.text import nfc
 from ginfeed.registry.sources import listing, storage
 from ginfeed.registry.sources.rules.image_names import ImageNames
-from ginfeed.registry.sources.rules.patterns import Matches, paths_of
+from ginfeed.registry.sources.rules.patterns import Matches, among, paths_of
 
 MAX_LIST_BYTES = 2**28
 
@@ -93,10 +93,7 @@ class ListedImages:
             elif listed.issuperset(paths):
                 result.repeated.append(number)
             listed.update(paths)
-        for each in self._images:
-            names = [name for name in each.names() if each.folder + name in listed]
-            if names:
-                result.images.append(each.only(names))
+        result.images.extend(among(self._images, listed))
         return result
 
     def _named(self, text: str) -> list[str]:
