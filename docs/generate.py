@@ -27,8 +27,8 @@ how to write a step or a source."""
 # Each section's names: those of `ginfeed`, and the classes that its methods return.
 API_SECTIONS = {
     "Loading": "load from_arrays from_dataset from_table current make_input_fn",
-    "Getting batches": "Pipeline Info Explanation",
-    "Mapping predictions back": "restore_size restore_boxes",
+    "Getting batches": "Pipeline Info Explanation to_targets",
+    "Mapping predictions back": "restore_size restore_boxes Stitcher",
     "Errors": "Error ConfigError DataError",
     "Registering steps and sources": "augmenter decoder label_transform mixer order selector schedule source",
     "Writing a step": "Context Step testing.check_step",
@@ -37,6 +37,7 @@ API_SECTIONS = {
 }
 # The classes whose members are public, and what code calls an instance of each.
 INSTANCES = {"Pipeline": "pipe", "Explanation": "explanation", "Context": "ctx", "Source": "source", "Split": "split"}
+INSTANCES |= {"Stitcher": "stitcher"}
 
 PRESETS_PREFACE = """\
 # Presets and overlays
@@ -82,7 +83,9 @@ def api() -> Iterator[str]:
             value = known[name]
             is_decorator = value.__module__ == catalog.__name__
             yield f"### `@ginfeed.{name}`" if is_decorator else f"### `{name}`"
-            if inspect.isfunction(value) or issubclass(value, tuple):  # users construct no other class
+            if (
+                inspect.isfunction(value) or issubclass(value, tuple) or name == "Stitcher"
+            ):  # users construct no other class
                 yield signature(f"{'@' * is_decorator}ginfeed.{name}", value)
             yield from docstring(value)
             if name in INSTANCES:

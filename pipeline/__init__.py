@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ginfeed.registry.steps.step import Step
     from ginfeed.restoring import restore_boxes, restore_size
     from ginfeed.stitching import Stitcher
+    from ginfeed.targets import to_targets
 
 # These import TensorFlow, which takes seconds, so they load on first use.
 _LAZY = {
@@ -42,13 +43,14 @@ _LAZY = {
     "registry.steps.step": ("Step",),
     "restoring": ("restore_boxes", "restore_size"),
     "stitching": ("Stitcher",),
+    "targets": ("to_targets",),
 }
 
 __all__ = [
     "Affine", "ConfigError", "Context", "Crop", "DataError", "Error", "Flip", "Pad", "Pipeline", "QuarterTurn",
     "Resize", "Source", "Split", "Step", "Stitcher", "augmenter", "current", "decoder", "from_arrays", "from_dataset",
     "from_table", "label_transform", "load", "make_input_fn", "mixer", "order", "restore_boxes", "restore_size",
-    "schedule", "selector", "source", "testing",
+    "schedule", "selector", "source", "testing", "to_targets",
 ]  # fmt: skip
 
 

@@ -64,6 +64,7 @@ class Info:
         class_names: The name of each class, in the order of their numbers, or None.
         element_spec: A `tf.TensorSpec` for each field of the global batch.
         class_ids: The data's own id of each class, such as COCO's, or None if it has no such ids.
+        shapes: Each (height, width) that the images can have. If there are several, `element_spec` has None there.
     """
 
     num_examples: int
@@ -72,6 +73,7 @@ class Info:
     class_names: tuple[str, ...] | None
     element_spec: Mapping[str, tf.TensorSpec]
     class_ids: tuple[int, ...] | None = None
+    shapes: tuple[tuple[int, int], ...] = ()
 
 
 class Pipeline:
@@ -188,6 +190,7 @@ class Pipeline:
             class_names=names,
             element_spec=loader.element_spec,
             class_ids=loader.plan.state.class_ids(source.class_ids),
+            shapes=loader.shapes,
         )
 
     def describe(self, split: str, index: SupportsIndex, source: SupportsIndex | None = None) -> str:

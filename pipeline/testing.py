@@ -107,7 +107,7 @@ class _Checks:
     def _has_fixed_shapes(self) -> None:
         for name, spec in self._loader.element_spec.items():
             rows = self._batch[name]
-            if (rows.shape, rows.dtype) != (tuple(spec.shape), spec.dtype.as_numpy_dtype):
+            if not spec.shape.is_compatible_with(rows.shape) or rows.dtype != spec.dtype.as_numpy_dtype:
                 raise AssertionError(f"'{name}' is {rows.dtype} {rows.shape}, and was declared as {spec}.")
             if spec.dtype.is_floating and np.isnan(rows.astype(np.float32)).any():
                 raise AssertionError(f"'{name}' holds NaN.")

@@ -52,7 +52,7 @@ def _tensors(loader: SplitLoader, channels_first: bool, batch: Batch) -> Batch:
     def tensor(rows: np.ndarray, kind: Kind, name: str = "") -> torch.Tensor | list[bytes | str]:
         if rows.dtype == object:  # torch has no strings
             return rows.tolist()
-        if channels_first and kind in PER_PIXEL and name not in turned:
+        if channels_first and kind in PER_PIXEL and name not in turned and rows.ndim > 3:
             rows = np.moveaxis(rows, -1, -3)
         is_class = kind in ("label", "mask") and rows.dtype == np.int32  # torch's losses refuse int32
         is_shared = any(np.may_share_memory(rows, other) for other in lent)  # fields that no step parted are one array
@@ -66,7 +66,7 @@ def _tensors(loader: SplitLoader, channels_first: bool, batch: Batch) -> Batch:
         return torch.from_numpy(rows)
 
     if isinstance(batch, dict):
-        kinds = {name: "label" if name.endswith("boxes_label") else loader.kind(name) for name in batch}
+        kinds = {name: "label" if name.endswith(("boxes_label", "input_ids")) else loader.kind(name) for name in batch}
         return {name: tensor(rows, kinds[name], name) for name, rows in batch.items()}
     image, target, weight = batch
     return (

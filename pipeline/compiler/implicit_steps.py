@@ -13,7 +13,7 @@ from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry import annotations
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.kernels.resample import ImageSize, image_size
-from ginfeed.registry.labels import encodings
+from ginfeed.registry.labels import captions, encodings
 from ginfeed.registry.mixers.mixup_cutmix import require_mixable
 from ginfeed.registry.steps.box_rows import PER_BOX
 from ginfeed.registry.steps.context import Context, state_of
@@ -44,6 +44,8 @@ def conform_fields(fields: Sequence[str]) -> Step:
     def conformed(name: str, value: _Value, kind: Kind) -> _Value:
         if isinstance(value, LazyImage):
             return value
+        if kind == "text" and value.dtype != tf.string:
+            raise DataError(f"'{name}' is declared as text, and holds {value.dtype.name}. Check FIELD_KINDS.")
         if value.dtype == tf.string:
             if kind in PER_PIXEL:
                 decoder = "mask" if kind == "mask" else "image"
@@ -197,6 +199,15 @@ def check_labels(mixers: Sequence[Step]) -> Step:
         return example
 
     return implicit_step("one-hot labels for Pipeline.mix" if mixers else "check labels", step)
+
+
+def choose_texts() -> Step:
+    """A text field of which no step has chosen gives its first choice."""
+
+    def step(example: Example, ctx: Context) -> Example:
+        return example | {name: captions.first_of(example[name]) for name in ctx.fields(example, "text")}
+
+    return implicit_step("choose texts", step)
 
 
 def label_or_none(label: tf.Tensor, has_label: tf.Tensor) -> tf.Tensor:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from ginfeed.compiler import program
 from ginfeed.compiler.program import Node, SymbolicTensor
 from ginfeed.registry.kernels import native
+from ginfeed.registry.steps.batch_shapes import Shapes
 from ginfeed.registry.steps.context import RowMetadata, TraceState
 
 Symbols = dict[str, SymbolicTensor]  # an example, by field
@@ -69,6 +70,7 @@ class Plan:
     fills: dict[str, float]  # what a field holds in a row that is not valid, if not zero
 
     size: tuple[int, int] | None  # the one that all images must have, if no step fixes it
+    shapes: Shapes | None  # the sizes that batches take turns in, where fields have an open height and width
     reads_with_python: bool
     state: TraceState  # as the last step left it
 
@@ -89,7 +91,12 @@ class Plan:
 
     @property
     def row_bytes(self) -> int:
-        return sum(spec.shape.num_elements() * spec.dtype.size for spec in map(self.row_spec, self.fields))
+        """In the largest batch."""
+        return sum(symbol.count(self.most_pixels) * symbol.dtype.size for symbol in self.fields.values())
+
+    @property
+    def most_pixels(self) -> int:
+        return max(map(math.prod, self.shapes.sizes)) if self.shapes else 0
 
     def row_spec(self, field: str) -> tf.TensorSpec:
         return self.fields[field].spec
@@ -115,4 +122,6 @@ def _can_loop(node: Node) -> bool:
 def are_small(nodes: Sequence[Node]) -> bool:
     """Whether to loop over the batch. A large image is better finished while it is still in the core's cache."""
     symbols = [symbol for node in nodes for symbol in (*node.inputs, *node.outputs) if not symbol.shared]
+    if not all(symbol.shape.is_fully_defined() for symbol in symbols):
+        return False
     return all(math.prod(symbol.shape[-3:]) <= native.SMALL_IMAGE for symbol in symbols)

@@ -86,6 +86,7 @@ class Planner:
         self._needs_fixed_shapes = needs_fixed_shapes
         self._config, self._selection, self._reading = config, selection, reading
         self._training, self._count_classes = training, count_classes
+        self._shapes = config.shapes(training)
         mixers = config.steps["mix"] if training else ()
         self._tracks_corners = config.gives_corners or any(step.entry.needs_corners for step in mixers)
         spans = selection.split.spans.values() if isinstance(selection.split, JoinedSplit) else ()
@@ -191,6 +192,7 @@ class Planner:
             conditions=conditions,
             fills={name: fill for name in fields if (fill := state.nearest_fill(name))},
             size=size,
+            shapes=self._shapes,
             reads_with_python=reader.calls_python,
             state=state,
         )
@@ -213,7 +215,7 @@ class Planner:
         runner.transform(self._config)
         tracer.compute_tables(metadata.keys["row"], len(decoding))
         self._refuse_unknown_kinds(state)
-        self._refuse_unfixed(runner.example, "train" if self._training else "eval")
+        self._refuse_unfixed(runner.example, state, "train" if self._training else "eval")
         return _TracedRow(runner=runner, tracer=tracer, fetching=fetching, decoding=decoding)
 
     def _trace_cast(self, state: TraceState, runner: StepRunner, tracer: _Tracer) -> Symbols:
@@ -232,8 +234,10 @@ class Planner:
         self, state: TraceState, metadata: RowMetadata, example: Symbols, inputs: Symbols
     ) -> tuple[Symbols, Mixing]:
         """The batch's fields, and the program that makes them from the rows' own."""
+        first = self._config.steps["mix"][0]
+        if state.fixed_by:
+            raise ConfigError(f"{first.where}: {first!r} cannot mix what {state.fixed_by} gives. Drop one of them.")
         if HAS_LABEL in example:
-            first = self._config.steps["mix"][0]
             raise ConfigError(
                 f"{first.where}: {first!r} would blend rows that have a label with rows that have none. Drop "
                 "it, or leave 'label' out of Pipeline.fields."
@@ -257,7 +261,7 @@ class Planner:
         steps.run(runner, self._config, is_last)
         example = self._trace_cast(state, runner, tracer) if is_last else runner.example
         tracer.compute_tables(own_metadata.keys["row"], 0)
-        self._refuse_unfixed(example, "mix", steps.group_size)
+        self._refuse_unfixed(example, state, "mix", steps.group_size)
 
         nodes, conditions = tracer.nodes, runner.conditions
         if state.clip:
@@ -277,10 +281,11 @@ class Planner:
             nodes=nodes if axis else xla.in_few_runs(nodes),
         )
 
-    def _refuse_unfixed(self, example: Symbols, phase: str, group_size: int | None = None) -> None:
+    def _refuse_unfixed(self, example: Symbols, state: TraceState, phase: str, group_size: int | None = None) -> None:
         where = f"{self._config.bindings[f'Pipeline.{phase}'].where}: Pipeline.{phase}"
         for name, symbol in example.items():
-            if self._needs_fixed_shapes and not symbol.shape.is_fully_defined():
+            is_fixed = symbol.shape.is_fully_defined() or (state.has_batch_shape and _lacks_only_size(symbol))
+            if self._needs_fixed_shapes and not is_fixed:
                 raise UnfixedSizeError(
                     f"{where} leaves the shape of '{name}' unfixed, at {symbol.shape}, and a batch needs one "
                     "shape. Add a step that fixes it, such as @augment.resize() with augment.resize.size = 224, "
@@ -335,6 +340,11 @@ class Planner:
             for name in (name for name in state.may_be_per_pixel if name in example and sizes):
                 with state.may_be_per_pixel[name].blamed():
                     warping.refuse_if_per_pixel(name, example[name].shape.as_list(), sizes[0], state)
+
+
+def _lacks_only_size(symbol: SymbolicTensor) -> bool:
+    open_axes = [axis for axis, side in enumerate(symbol.shape if symbol.shape.rank else ()) if side is None]
+    return len(open_axes) == 2 and open_axes[1] == open_axes[0] + 1
 
 
 def _scheduled(nodes: Sequence[Node], decoded: int) -> list[Node]:

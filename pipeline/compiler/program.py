@@ -6,6 +6,7 @@ views and lazy images is known only while tracing; running a program needs none 
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -45,8 +46,24 @@ class SymbolicTensor:
     def zeros(self) -> tf.Tensor:
         return tf.zeros([1 if side is None else side for side in self.shape] if self.shape.rank else [], self.dtype)
 
+    def sides(self, values: "Values") -> list[int | tf.Tensor]:
+        """Its shape in a batch. Where two sides are open, they are the height and width of `BATCH_SHAPE`."""
+        if self.shape.is_fully_defined():
+            return self.shape.as_list()
+        open_sides = iter(tf.unstack(values[BATCH_SHAPE]))
+        return [next(open_sides) if side is None else side for side in self.shape]
+
+    def count(self, pixels: int) -> int:
+        """How many values it holds in a batch whose shape has so many pixels."""
+        known = math.prod(side for side in self.shape if side is not None)
+        return known if self.shape.is_fully_defined() else known * pixels
+
 
 Values = dict[SymbolicTensor, tf.Tensor]
+
+# Where batches differ in shape: the height and width of this one, and the most pixels that any has.
+BATCH_SHAPE = SymbolicTensor([2], tf.int32, shared=True)
+MOST_PIXELS = SymbolicTensor([], tf.int64, shared=True)
 
 
 class Loop(NamedTuple):

@@ -8,6 +8,7 @@ import tensorflow as tf
 from ginfeed.compiler.program import SymbolicTensor
 from ginfeed.data.selection import Selection
 from ginfeed.registry.core import hashing
+from ginfeed.registry.steps.batch_shapes import NO_SHAPE
 from ginfeed.registry.steps.context import Per, RowMetadata
 
 # Or its root key for each purpose. A compiled function takes those as arguments, and so serves every seed.
@@ -25,6 +26,7 @@ def metadata_of(
     selection: Selection | None = None,
     repeat: tf.Tensor | None = None,
     overlap: tf.Tensor | None = None,
+    shape: tf.Tensor | None = None,
 ) -> RowMetadata:
     """The metadata of one row or, if the five numbers are vectors, of several. Stored runs depend on its keys.
 
@@ -44,14 +46,16 @@ def metadata_of(
         "group": hashing.fold(batch_key, group),
         "batch": batch_key,
     }
-    return RowMetadata(record=index, epoch=epoch, step=step, position=position, keys=keys)
+    if shape is None:
+        shape = tf.zeros_like(index) + NO_SHAPE
+    return RowMetadata(record=index, epoch=epoch, step=step, position=position, shape=shape, keys=keys)
 
 
 def symbolic_metadata() -> RowMetadata:
     """What stands for a row's metadata while steps are traced."""
-    record, epoch, step, position = (SymbolicTensor([], tf.int64) for _ in range(4))
+    record, epoch, step, position, shape = (SymbolicTensor([], tf.int64) for _ in range(5))
     keys = {per: SymbolicTensor([], tf.uint64) for per in get_args(Per)}
-    return RowMetadata(record=record, epoch=epoch, step=step, position=position, keys=keys)
+    return RowMetadata(record=record, epoch=epoch, step=step, position=position, shape=shape, keys=keys)
 
 
 def rows_of(metadata: RowMetadata, rows: tf.Tensor | int) -> RowMetadata:

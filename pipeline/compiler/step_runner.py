@@ -16,6 +16,7 @@ from ginfeed.registry.geometry.lazy_image import Apply, LazyImage
 from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.resample import ImageSize
 from ginfeed.registry.steps import editing
+from ginfeed.registry.steps.batch_shapes import NO_SHAPE, Shapes
 from ginfeed.registry.steps.context import Context, RowMetadata, TraceState
 from ginfeed.registry.steps.control import Conditions
 from ginfeed.registry.steps.draw_table import DrawTable, TableValues
@@ -141,12 +142,28 @@ class StepRunner:
     def transform(self, config: Config) -> None:
         """All that is left to do for one example, bar mixing and casting."""
         state, mixers = self._state, [step for step in config.steps["mix"] if step.entry.family == "mix"]
+        shapes = config.shapes(state.training)
+        if shapes and shapes.are_buckets:
+            self._default_to_own_bucket(shapes)
         self.augment(config.steps["train" if state.training else "eval"])
         if state.branches and state.training and mixers:
             raise ConfigError(f"{mixers[0].where}: {mixers[0]!r} cannot mix branches. Drop it, or use views instead.")
         self.take([*label_steps(config).before_mixers, implicit_steps.check_labels(mixers)])
+        self.take([implicit_steps.choose_texts()] if state.names(self.example, "text") else [])
         if not (state.training and mixers):
             self.finish(config)
+
+    def _default_to_own_bucket(self, shapes: Shapes) -> None:
+        """An image that is in no stream, as in `transform`, has the shape that is nearest to its own."""
+        name = self._state.main_image(self.example)
+        if name is None:
+            return
+
+        def chosen(number: tf.Tensor, image: tf.Tensor | LazyImage) -> tf.Tensor:
+            return tf.where(number == NO_SHAPE, shapes.nearest(_stacked_size(image)), number)
+
+        number = self._apply("choose bucket", chosen, self._metadata.shape, self.example[name])
+        self._metadata = self._metadata._replace(shape=number)
 
     def finish(self, config: Config) -> None:
         """Gives the example the fields of a batch's row. Only casting is left."""
@@ -179,11 +196,14 @@ class StepRunner:
             _check_branches(branches, self._has_views)
         before, drawn_by, ranges = (state.pixel_range, state.range_set_by), state.drawn_by, set()
         joined = {name: value for name, value in start.items() if state.kind(name) not in SPATIAL}
+        fixed_by, have_shapes = state.fixed_by, True
         for branch, steps in branches.items():
+            state.fixed_by = fixed_by
             state.branch, state.drawn_by, (state.pixel_range, state.range_set_by) = branch, {}, before
             self.views = [dict(start)]
             self.augment([*steps, *(step for step in later if step.entry.family == "augment")])
             ranges.add(state.pixel_range)
+            have_shapes &= state.has_batch_shape or self._has_fixed_sizes()
             own = [
                 name
                 for name in self.example
@@ -200,6 +220,7 @@ class StepRunner:
                 f"after {fork!r}, which does so for all."
             )
         state.branch, state.drawn_by, state.num_views, self.views = "", drawn_by, None, [joined]
+        state.has_batch_shape = have_shapes and bool(state.batch_sides)
         self.take([step for step in later if step.entry.family != "augment"])
 
     def take(self, steps: Sequence[Step]) -> None:
@@ -212,9 +233,10 @@ class StepRunner:
             if step.entry.joins_views:
                 self.views, self._has_views = [self._run(step, self.views, 0)], False
             else:
-                before, results = (self._state.pixel_range, self._state.declared_classes), []
+                state, results = self._state, []
+                before = state.pixel_range, state.declared_classes, state.fixed_by
                 for view, example in enumerate(self.views):
-                    self._state.pixel_range, self._state.declared_classes = before
+                    state.pixel_range, state.declared_classes, state.fixed_by = before
                     results.append(self._run(step, example, view, edits))
                 inputs, self.views = self.views, self._spread(step, results)
                 if step.entry.takes == "clips":

@@ -12,7 +12,7 @@ from ginfeed.config.type_checks import check_type
 from ginfeed.registry.core import catalog
 from ginfeed.registry.core.entry import Entry
 from ginfeed.registry.core.errors import ConfigError, UnreadBindingError, suggest
-from ginfeed.registry.steps.scheduling import Scheduled, schedules_in
+from ginfeed.registry.steps.scheduling import BatchShape, Scheduled, schedules_in
 from ginfeed.registry.steps.step import Step
 
 MAX_NESTING = 64
@@ -133,6 +133,8 @@ class Resolver:
             if self._steps_made > MAX_STEPS:
                 raise ConfigError(f"{self.where(stack[0])}: its macros expand to more than {MAX_STEPS:,} steps.")
             step = self.step(value, scope, stack)
+            if step.entry.gives_shapes:
+                return BatchShape(**vars(step))
             return Scheduled(**vars(step)) if step.entry.family == "schedule" else step
         if isinstance(value, Macro):
             if value.name not in self._macros:

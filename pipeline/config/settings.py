@@ -26,6 +26,8 @@ from ginfeed.registry.core.fields import (
     kind_by_name,
 )
 from ginfeed.registry.core.parameters import Between, Count, Positive
+from ginfeed.registry.steps.batch_shapes import Shapes
+from ginfeed.registry.steps.scheduling import batch_shapes_in
 from ginfeed.registry.steps.step import Step
 
 MAX_BATCH_SIZE = 1 << 20
@@ -106,6 +108,25 @@ class Config:
     imports: Sequence[str]  # the modules of its `import` lines
     bindings: Mapping[str, Binding]  # those that were used, and the defaults, by key
     values: Mapping[str, Any]  # the resolved value of each of those, of its parameter's own type
+
+    def shapes(self, training: bool) -> Shapes | None:
+        """The sizes that batches take turns in, or None if they have one."""
+        phases = ("decode", "train", "labels", "mix") if training else ("decode", "eval", "labels")
+        found = list(batch_shapes_in([self.steps[phase] for phase in phases]))
+        if not found:
+            return None
+        shapes = found[0].shapes(training)
+        for other in found[1:]:
+            if other.shapes(training) != shapes:
+                raise ConfigError(f"{other.where}: a batch has one shape, and {found[0]!r} decides it. Drop {other!r}.")
+        if len(shapes.sizes) == 1:
+            return None
+        parts = self.fields.parts
+        if self.field_scales or parts == "clips" or (parts and shapes.are_buckets):
+            raise ConfigError(
+                f"{found[0].where}: {found[0]!r} does not go with {parts or 'FIELD_SCALES'}. Bind a size."
+            )
+        return shapes
 
 
 def read_config(

@@ -2,14 +2,13 @@
 
 import collections.abc
 import dataclasses
-import pathlib
 import types
 import typing
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from ginfeed.registry.core.errors import ConfigError, suggest
-from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, TextFile
-from ginfeed.registry.steps.scheduling import Scheduled
+from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, Side, TextFile
+from ginfeed.registry.steps.scheduling import BatchShape, Scheduled
 from ginfeed.registry.steps.step import Step
 
 _UNIONS = (typing.Union, types.UnionType)
@@ -20,7 +19,6 @@ _SIMPLE_TYPES: dict[object, str] = {
     int: "a whole number",
     float: "a number",
     str: "text in quotes",
-    TextFile: "the path of a text file",
     type(None): "None",
     Step: "a step such as @augment.flip()",
 }
@@ -43,8 +41,8 @@ def check_type(value: object, annotation: object, subject: str) -> Any:
         return _convert(value, annotation)
     except _ShapeError:
         raise ConfigError(
-            f"{subject} decides a shape, so it cannot be scheduled. Load a pipeline for each value, and go on in the "
-            "next with start_step: the order and the draws stay the same."
+            f"{subject} decides a shape, so it cannot take a schedule of numbers. For an image's size, bind "
+            "@schedule.sizes(). For any other, load a pipeline for each value, and go on in the next with start_step."
         ) from None
     except _MismatchError as mismatch:
         wrong, choices = mismatch.args[0], _choices(annotation)
@@ -54,7 +52,10 @@ def check_type(value: object, annotation: object, subject: str) -> Any:
 
 def _convert(value: object, annotation: object) -> Any:
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
-    if origin is Annotated:
+    if isinstance(value, BatchShape):
+        if annotation is object or (origin in _UNIONS and tuple[Side, Side] in arguments):
+            return value
+    elif origin is Annotated:
         converted = _convert(value, arguments[0])
         if isinstance(converted, Scheduled):
             if DECIDES_A_SHAPE in arguments[1:]:
@@ -90,24 +91,14 @@ def _convert(value: object, annotation: object) -> Any:
         if isinstance(pairs, list | tuple) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
             key_type, item_type = arguments or (object, object)
             return {_convert(key, key_type): _convert(item, item_type) for key, item in pairs}
-    elif origin is TextFile:
+    elif isinstance(origin, type) and issubclass(origin, TextFile):
         if isinstance(value, str):
-            return _read(TextFile(value))
+            return origin(value).loaded()
     elif origin is float and type(value) is int:
         return float(value)
     elif origin not in _SIMPLE_TYPES or type(value) is origin:
         return value
     raise _MismatchError(value)
-
-
-def _read(file: TextFile) -> TextFile:
-    try:
-        if (path := pathlib.Path(file).expanduser()).stat().st_size > file.MAX_BYTES:
-            raise ConfigError(f"'{file}' is over {file.MAX_BYTES >> 20} MiB. Is it the right file?")
-        file.text = path.read_text("utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot read '{file}' as UTF-8 text: {error}. Check its path, or save it so.") from None
-    return file
 
 
 def _flatten(items: collections.abc.Iterable[object]) -> list[object]:
@@ -129,6 +120,8 @@ def _describe(annotation: object) -> str:
         return f"a list in which each item is {_describe(arguments[0])}" if arguments else "a list"
     if origin in _MAPPINGS:
         return f"a dict from {' to '.join(map(_describe, arguments))}" if arguments else "a dict"
+    if isinstance(origin, type) and issubclass(origin, TextFile):
+        return origin.DESCRIPTION
     return _SIMPLE_TYPES.get(origin, "anything")
 
 

@@ -1,5 +1,6 @@
 """The height and width of every image of a split, from its annotations or its files' headers, and kept in the cache."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import tqdm
 from ginfeed.config.settings import Config, decoder_arguments
 from ginfeed.data.joined_split import JoinedSplit
 from ginfeed.data.relabeling import as_files
+from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs import pillow_files
 from ginfeed.registry.codecs.npy_files import UnclearAxesError
 from ginfeed.registry.core import faults
@@ -49,6 +51,20 @@ def sizes_of(split: Split, decoding: Decoding) -> np.ndarray:
             return np.array(list(shown), np.int64)
 
     return kept(f"sizes:{decoding[:2]}", split, ["image"], measured, np.int64).reshape(-1, 2)
+
+
+def in_buckets(selection: Selection, config: Config, training: bool) -> Selection:
+    """The selection with each example's bucket, if the config has buckets."""
+    shapes = config.shapes(training)
+    if not (shapes and shapes.are_buckets):
+        return selection
+    sizes = sizes_of(selection.split, decoding_of(config))[selection.all_indices()]
+    if not sizes.any():
+        raise DataError(
+            f"Buckets go by the images' sizes, and no header of '{selection.name}' can be read, such as that of "
+            f"{selection.split.describe(next(iter(selection)))}. Save the images in a usual format, or bind one size."
+        )
+    return dataclasses.replace(selection, buckets=shapes.buckets_of(sizes))
 
 
 def kept(key: str, split: Split, fields: Sequence[str], compute: Callable[[], np.ndarray], dtype: type) -> np.ndarray:

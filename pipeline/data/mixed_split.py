@@ -92,6 +92,8 @@ class MixedSplit(JoinedSplit):
     def _common_form(self, field: str, having: Mapping[str, tf.Tensor]) -> tf.TensorSpec:
         kind, dtypes = self.kinds.get(field, kind_by_name(field)), {value.dtype for value in having.values()}
         shapes = [value.shape for value in having.values()]
+        if kind == "text" and dtypes == {tf.string}:
+            return tf.TensorSpec([None], tf.string)
         if kind == "mask":
             return tf.TensorSpec(None, tf.string if tf.string in dtypes else tf.int32)
         if kind in PER_PIXEL:
@@ -124,6 +126,8 @@ class MixedSplit(JoinedSplit):
                 value = tf.fill(form.shape, -1 if form.dtype.is_integer else 0)
             elif value is None:
                 value = _MARKS[field] if field in _MARKS else tf.fill(tf.shape(example["boxes"])[:1], _FLAGS[field])
+            elif kind == "text":
+                value = tf.reshape(value, [-1])
             elif kind == "mask" and value.dtype != tf.string:
                 value = mask_files.as_ids(value)
                 value = raw_pixels.bytes_of(value) if form.dtype == tf.string else value

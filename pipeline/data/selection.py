@@ -31,6 +31,7 @@ class Selection:
     split: Split
     ranges: Sequence[range]  # of indices in `split`; none is empty
     kept: np.ndarray | None = None  # the indices of those that selectors keep, if they leave some out
+    buckets: np.ndarray | None = None  # the number of each one's bucket, if batches go by aspect ratio
 
     def __len__(self) -> int:
         return sum(map(len, self.ranges)) if self.kept is None else len(self.kept)
@@ -45,7 +46,7 @@ class Selection:
         return np.concatenate([np.arange(x.start, x.stop) for x in self.ranges]) if self.kept is None else self.kept
 
     def only(self, indices: np.ndarray) -> "Selection":
-        return dataclasses.replace(self, kept=indices)
+        return dataclasses.replace(self, kept=indices, buckets=None)
 
     def in_tiles(self, tiles: Split, counts: np.ndarray) -> "Selection":
         """All tiles of the selected images, of which each has so many."""

@@ -13,7 +13,8 @@ from ginfeed.data import origins
 from ginfeed.data.selection import MixedSelection, Selection
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.steps.source import Split
-from ginfeed.runtime import positions, shares
+from ginfeed.runtime import groups, positions, shares
+from ginfeed.runtime.request import MAX_POSITION
 
 _CHUNK_SIZE = 1 << 16
 _MAX_LISTED = 5
@@ -68,7 +69,10 @@ def visits(config: Config, selection: Selection, index: int, *, training: bool, 
     """
     size, found = config.batch_size, list[Visit]()
     end = len(selection) * epochs
-    if training and isinstance(selection, MixedSelection):  # the epochs are those of the example's own source
+    if selection.buckets is not None:  # a small bucket's epochs are not those of the stream
+        steps = len(selection) * epochs // size + 1 if training else groups.steps_of_each(selection, size).sum()
+        end, epochs = int(steps) * size, MAX_POSITION
+    elif training and isinstance(selection, MixedSelection):  # the epochs are those of the example's own source
         number = next(n for n, name in enumerate(selection.parts) if index in selection.split.spans[name])
         rows = shares.rows_a_period(selection.weights, size)[number] / shares.PERIOD
         end = size * (int(len(list(selection.parts.values())[number]) * epochs / rows) + 64) if rows else 0

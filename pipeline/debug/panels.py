@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import math
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,9 +11,18 @@ import numpy as np
 
 from ginfeed.debug import coloring
 from ginfeed.debug.legend import Arrays, Legend
-from ginfeed.registry.core.fields import DENSE, FRAME_INDEX, INSTANCE_MASKS, PER_PIXEL
+from ginfeed.registry.core.fields import (
+    DENSE,
+    FRAME_INDEX,
+    INSTANCE_MASKS,
+    PATCH_COORD,
+    PATCH_VALID,
+    PATCHES,
+    PER_PIXEL,
+)
 
 _FRAMES_SHOWN = 4
+_TEXT_WIDTH, _TEXT_LINES = 22, 6  # so that a line fits under the smallest panel
 
 
 class Box(NamedTuple):
@@ -43,11 +54,12 @@ def panels(views: Sequence[Arrays], legend: Legend) -> list[Panel]:
         return _clip_panels(views[0], legend)
     if legend.branches:
         return _branch_panels(views[0], legend)
-    views = [view for example in views for view in _split_views(example, legend)]
+    views = [view for example in views for view in _split_views(_unpatched(example), legend)]
     result: list[Panel] = []
     captions: list[list[str]] = []
     for number, view in enumerate(views):
         captions.append([line for name in legend.fields(view, "label") for line in legend.caption(view[name])])
+        captions[-1] += _text_lines(view, legend)
         images = [part for name in legend.fields(view, "image") for part in coloring.of_image(name, view[name], legend)]
         masks = [mask for name in legend.fields(view, "mask") for mask in np.moveaxis(np.atleast_3d(view[name]), 2, 0)]
         dense = [part for name in legend.fields(view, *DENSE) for part in coloring.of_dense(name, view[name], legend)]
@@ -69,6 +81,28 @@ def panels(views: Sequence[Arrays], legend: Legend) -> list[Panel]:
             )
             result.append(panel)
     return result
+
+
+def _text_lines(example: Arrays, legend: Legend) -> list[str]:
+    """The start of each text field's first choice."""
+    lines = []
+    for name in (name for name in example if legend.kinds.get(name) == "text"):
+        text = next(filter(None, np.ravel(np.array(example[name], object))), b"").decode(errors="replace")
+        lines += textwrap.wrap(text or "(empty)", _TEXT_WIDTH, max_lines=_TEXT_LINES, placeholder="...")
+    return lines
+
+
+def _unpatched(example: Arrays) -> Arrays:
+    """The example with its sequence of patches as an image again."""
+    if np.ndim(example.get(PATCH_COORD, ())) != 2 or PATCHES not in example:
+        return example
+    count, length = max(np.count_nonzero(example[PATCH_VALID]), 1), example[PATCHES].shape[1]
+    rows, columns = example[PATCH_COORD][count - 1] + 1
+    side = next(
+        math.isqrt(length // n) for n in (3, *range(1, length + 1)) if math.isqrt(length // n) ** 2 * n == length
+    )
+    lines = example[PATCHES][:count].reshape(rows, columns, side, -1).swapaxes(1, 2)
+    return {**example, PATCHES: lines.reshape(rows * side, columns * side, -1)}
 
 
 def _clip_panels(example: Arrays, legend: Legend) -> list[Panel]:

@@ -12,6 +12,7 @@ from ginfeed import forks
 from ginfeed.config import fingerprints, saving
 from ginfeed.config.data_location import Data, GivenData
 from ginfeed.config.settings import Config, read_config, sources_of
+from ginfeed.data import image_sizes
 from ginfeed.data.data_set import DataSet, with_classes
 from ginfeed.data.mixture import Mixture
 from ginfeed.data.selection import Selection
@@ -125,6 +126,7 @@ class Engine:
         if (key := (split, bool(training))) not in self._loaders:
             selection = self.selection(split, bool(training))
             with eagerly_on_cpu():
+                selection = image_sizes.in_buckets(selection, self.config, bool(training))
                 loader = SplitLoader(
                     self.config, selection, training=bool(training), count_classes=lambda: self.num_classes
                 )

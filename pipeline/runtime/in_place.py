@@ -3,10 +3,11 @@
 import itertools
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from ginfeed.compiler import graph_calls, program, xla
-from ginfeed.compiler.program import Loop, Node, SymbolicTensor, Values
+from ginfeed.compiler.program import MOST_PIXELS, Loop, Node, SymbolicTensor, Values
 from ginfeed.registry.kernels import native
 from ginfeed.runtime.threads import cores
 
@@ -42,11 +43,14 @@ def map_rows(
         _, done, lists = tf.while_loop(lambda row, *_: row < stop, one_row, state, parallel_iterations=1)
         return [done, *(rows.stack() for rows in lists)]
 
-    buffers, starts = [_new_batch(symbol, count, step) for symbol in written], tf.constant([*range(0, count, size)])
+    buffers, starts = (
+        [_new_batch(symbol, count, step, values) for symbol in written],
+        tf.constant([*range(0, count, size)]),
+    )
     done, *stacks = graph_calls.in_parallel(chunk, starts, program.fill(inputs, values), buffers)
     values = values | {symbol: _finished(buffer, done) for symbol, buffer in zip(written, buffers, strict=True)}
     for symbol, stack in zip(listed, stacks, strict=True):
-        values[symbol] = tf.reshape(stack, [starts.shape[0] * size, *symbol.shape])[:count]
+        values[symbol] = tf.reshape(stack, [starts.shape[0] * size, *symbol.sides(values)])[:count]
     return values
 
 
@@ -66,7 +70,7 @@ def loop_rows(nodes: Sequence[Node], outputs: Sequence[SymbolicTensor]) -> RowsF
 
 def _sampled(node: Node, values: Values, count: int, step: tf.Tensor) -> Values:
     assert node.sampler
-    (image, fits), batch = node.outputs, _new_batch(node.outputs[0], count, step)
+    (image, fits), batch = node.outputs, _new_batch(node.outputs[0], count, step, values)
     fitting = node.sampler.render_into(batch, 0, *program.fill(list(node.inputs), values))
     return {image: _finished(batch, fitting), fits: fitting}
 
@@ -104,7 +108,7 @@ def _loop_into(loop: Loop, values: Values, buffers: list[tf.Tensor], row: tf.Ten
 
 
 def _is_plain_data(symbol: SymbolicTensor) -> bool:
-    return bool((symbol.dtype.is_numeric or symbol.dtype.is_bool) and symbol.shape.num_elements())
+    return bool((symbol.dtype.is_numeric or symbol.dtype.is_bool) and symbol.count(pixels=1))
 
 
 def _row_of(rows: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
@@ -112,8 +116,16 @@ def _row_of(rows: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
     return rows[row] if is_large else tf.gather(rows, row)  # a slice copies nothing, but takes more ops
 
 
-def _new_batch(symbol: SymbolicTensor, count: int, step: tf.Tensor) -> tf.Tensor:
-    batch = native.ops().ginfeed_new_batch([count, *symbol.shape], step, symbol.dtype, str(next(_purposes)))
+def _new_batch(symbol: SymbolicTensor, count: int, step: tf.Tensor, values: Values) -> tf.Tensor:
+    def buffer(shape: Sequence[int | tf.Tensor]) -> tf.Tensor:
+        return native.ops().ginfeed_new_batch(shape, step, symbol.dtype, str(next(_purposes)))
+
+    if symbol.shape.is_fully_defined():
+        batch = buffer([count, *symbol.shape])
+    else:  # buffers are recycled by their size, so batches of every shape take the start of one that fits all
+        sides = tf.cast(tf.stack([count, *symbol.sides(values)]), tf.int64)
+        flat = buffer([count * symbol.count(pixels=1) * values[MOST_PIXELS]])
+        batch = tf.reshape(tf.slice(flat, [np.int64(0)], [tf.reduce_prod(sides)]), sides)
     batch.set_shape([count, *symbol.shape])
     return batch
 

@@ -14,11 +14,11 @@ from ginfeed.config.settings import Config
 from ginfeed.data.selection import MixedSelection, Selection
 from ginfeed.registry.core import hashing
 from ginfeed.registry.core.errors import ConfigError, DataError
-from ginfeed.registry.orders import shuffle
+from ginfeed.registry.orders import per_class, shuffle
 from ginfeed.registry.steps.context import RowMetadata
 from ginfeed.registry.steps.order_context import OrderContext
 from ginfeed.registry.steps.source import values_of
-from ginfeed.runtime import shares
+from ginfeed.runtime import groups, shares
 
 
 class Located(NamedTuple):
@@ -39,7 +39,7 @@ def locator(
     count, order = len(selection), config.order
     locate = locating(config, selection, training, rows, group_size, steps)
     sources = selection.parts if isinstance(selection, MixedSelection) else ()
-    purposes = ["row", "example", "batch", "order", "mixture", *(f"order/{name}" for name in sources)]
+    purposes = ["row", "example", "batch", "order", "mixture", "buckets", *(f"order/{name}" for name in sources)]
     step, roots = SymbolicTensor([], tf.int64), {purpose: SymbolicTensor([], tf.uint64) for purpose in purposes}
     node, result = program.trace(order.name, locate, step, roots)
     nodes = xla.compiled_in_runs(xla.probed([node]), node.outputs)
@@ -64,18 +64,33 @@ def locating(
     count, size = len(selection), config.batch_size
     later, rows = np.repeat(np.arange(steps), len(rows)), np.tile(rows, steps)
 
+    shapes = config.shapes(training)
+    buckets = None if selection.buckets is None else groups.Groups(selection)
+    is_pooled = config.order.entry.function is per_class.per_class and not config.data_weights
+
     def locate(step: tf.Tensor, seed: Seed = config.seed) -> Located:
-        positions, is_padding = (step + later) * size + tf.constant(rows % size, tf.int64), tf.zeros(len(rows), tf.bool)
-        if not training:
+        own_steps, own_rows = step + later, tf.constant(rows % size, tf.int64)
+        positions, is_padding, shape = own_steps * size + own_rows, tf.zeros(len(rows), tf.bool), None
+        if buckets and training:
+            dealt = buckets.dealt(own_steps, own_rows, size, row_metadata.root_key(seed, "buckets"))
+            shape, turn = dealt.buckets, _ordered_in_groups(config, seed, buckets, dealt)
+        elif buckets:
+            shape, offsets, is_padding = buckets.in_turn(own_steps, own_rows, size)
+            turn = _Turn(epochs=tf.zeros_like(positions), offsets=offsets)
+        elif not training:
             is_padding = positions >= count
             turn = _Turn(epochs=tf.zeros_like(positions), offsets=tf.minimum(positions, count - 1))
-        elif isinstance(selection, MixedSelection):
+        elif isinstance(selection, MixedSelection) and not is_pooled:
             turn = _mixed(config, seed, selection, step + np.arange(steps), later * size + rows % size)
         else:
             turn = _ordered(config, seed, selection, positions, size, "order")
-        numbers = selection.indices(turn.offsets), turn.epochs, step + later, rows // group_size, positions
+        if shapes and not shapes.are_buckets:
+            shape = shapes.number_at(own_steps, row_metadata.key_of(seed, "batch", own_steps))
+        numbers = selection.indices(turn.offsets), turn.epochs, own_steps, rows // group_size, positions
         overlap = selection.overlaps(turn.offsets) if training else None
-        metadata = row_metadata.metadata_of(seed, *numbers, selection=selection, repeat=turn.repeats, overlap=overlap)
+        metadata = row_metadata.metadata_of(
+            seed, *numbers, selection=selection, repeat=turn.repeats, overlap=overlap, shape=shape
+        )
         return Located(metadata, turn.offsets, is_padding)
 
     return locate
@@ -91,6 +106,10 @@ class _Turn(NamedTuple):
 
 def _mixed(config: Config, seed: Seed, selection: MixedSelection, steps: tf.Tensor, rows: np.ndarray) -> _Turn:
     """Each source goes through its own epochs, in the rows that are dealt to it. `rows` count through `steps`."""
+    if config.order.entry.function is per_class.per_class:
+        raise ConfigError(
+            f"{config.order.where}: {config.order!r} fills a batch by class, and DATA_WEIGHTS by source. Drop one."
+        )
     before = shares.rows_before(selection.weights, config.batch_size)
     with tf.init_scope(), tf.device("CPU"):
         table = tf.constant(before)
@@ -125,6 +144,19 @@ def _ordered_together(
     epochs = positions // length
     ctx = OrderContext(config.order.name, epochs, functools.partial(hashing.fold, key), length)
     return _Turn(epochs, start + config.order.order(positions % length, ctx))
+
+
+def _ordered_in_groups(config: Config, seed: Seed, buckets: groups.Groups, dealt: groups.Dealt) -> _Turn:
+    """`_ordered` for positions that are each in the stream of their own group."""
+    order, size = config.order, buckets.sizes(dealt.groups)
+    if order.entry.function not in shuffle.ELEMENTWISE:
+        raise ConfigError(
+            f"{order.where}: {order!r} does not go with buckets, which decide who shares a batch. Bind Pipeline.order "
+            "= @order.shuffle(). To weight some examples, make them a source of a mixture."
+        )
+    key, epochs = row_metadata.key_of(seed, "order", dealt.groups), dealt.positions // size
+    ctx = OrderContext(order.name, epochs, functools.partial(hashing.fold, key), size)
+    return _Turn(epochs, buckets.offsets(dealt.groups, order.order(dealt.positions % size, ctx)))
 
 
 def _ordered(

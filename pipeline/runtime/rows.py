@@ -45,7 +45,8 @@ class RowRunner:
         def row_or_blank(*row: tf.Tensor) -> tf.data.Dataset:
             front = mapped(_from_tensors(row), _function_of(self._front, self._inputs, self._between, shared))
             back = mapped(front.ignore_errors(), _function_of(self._back, self._between, self.outputs, shared))
-            return _or_else(back, _from_tensors(tuple(symbol.zeros() for symbol in self.outputs)))
+            blanks = tuple(tf.zeros(symbol.sides(shared()), symbol.dtype) for symbol in self.outputs)
+            return _or_else(back, _from_tensors(blanks))
 
         unguarded = mapped(_from_tensors(columns), all_rows).ignore_errors()
         # Guarding each row costs a tenth of a JPEG's time, so it is done only for a batch that has failed.

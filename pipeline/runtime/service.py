@@ -73,6 +73,7 @@ def bundles(
     address: str,
     name: str,
     endless: tf.data.Dataset,
+    size: int,
     firsts: range,
     compute: Callable[[int], Bundle],
     is_sound: Callable[[Bundle], bool],
@@ -80,9 +81,9 @@ def bundles(
     """The bundles that start at `firsts`. The dispatcher keeps one copy of `endless` for each `name`.
 
     It must go on past `firsts`, because only later arrivals show that a bundle is overdue. Such a one is computed
-    here, as is one that fails `is_sound`, since a worker may be unable to read a record that this process can.
+    here, as is one that fails `is_sound`, since a worker may be unable to read a record that this process can. `size`
+    is a bundle's, in bytes.
     """
-    size = sum(spec.shape.num_elements() * spec.dtype.size for spec in tf.nest.flatten(endless.element_spec))
     with tf.device("CPU"):
         marked = service_kernels.with_marks(endless)
         remote = tf.data.experimental.service.from_dataset_id(

@@ -72,6 +72,8 @@ class Transformer:
             raise ConfigError(f"'{folder}' holds something else than an export. Name a new folder.")
         with eagerly_on_cpu(), cluster.exporting():
             plan = self._portable_plan()
+            if plan.shapes:
+                raise ConfigError("An export gives one batch for any images, so it cannot have buckets. Bind one size.")
             start = self._constants(plan)
 
             def one(file: tf.Tensor) -> Example:

@@ -22,7 +22,7 @@ from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.geometry.transforms import Rescale
 from ginfeed.registry.kernels import native
 from ginfeed.registry.sources import object_stores
-from ginfeed.runtime import memory, memory_cache, positions, reading, service, stalls, threads
+from ginfeed.runtime import groups, memory, memory_cache, positions, reading, service, stalls, threads
 from ginfeed.runtime.bad_records import Reporter
 from ginfeed.runtime.bundle_maker import BundleMaker
 from ginfeed.runtime.disk_filling import Filler
@@ -54,8 +54,20 @@ class SplitLoader:
 
     @property
     def steps_per_epoch(self) -> int:
-        whole, rest = divmod(len(self.selection), self.config.batch_size)
-        return whole if self.training else whole + bool(rest)
+        if self.training:
+            return len(self.selection) // self.config.batch_size
+        return int(groups.steps_of_each(self.selection, self.config.batch_size).sum())
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        """Each height and width that the batches' images can have."""
+        shapes, buckets = self.plan.shapes, self.selection.buckets
+        if shapes:
+            numbers = range(len(shapes.sizes)) if buckets is None else np.unique(buckets)
+            return tuple(dict.fromkeys(shapes.sizes[number] for number in numbers))
+        name = self.plan.state.main_image(self.plan.fields)
+        sides = self.plan.fields[name].shape[-3:] if name else ()
+        return ((sides[0], sides[1]),) if len(sides) == 3 else ()
 
     @property
     def element_spec(self) -> dict[str, tf.TensorSpec]:
@@ -71,6 +83,10 @@ class SplitLoader:
 
     def evaluation_steps(self, rows: range, request: Request) -> int:
         """How many batches a host gets. Without padding, one that would hold no row is left out."""
+        if self.selection.buckets is not None:
+            if not request.pad and len(rows) < self.config.batch_size:
+                raise ConfigError("With buckets and pad=False, hosts would differ in their batches' shapes. Drop pad.")
+            return max(self.steps_per_epoch - request.start, 0)
         examples = len(self.selection) - (0 if request.pad else rows.start)
         return max(-(-examples // self.config.batch_size) - request.start, 0)
 
@@ -288,8 +304,8 @@ class SplitLoader:
             bad = np.argwhere(~batches["valid"] & (records >= 0))
             return all(self._reporter.is_bad(records[n, row], steps[n], rows[row], inputs) for n, row in bad)
 
-        address = str(request.service)
-        return lambda: service.bundles(address, f"{name}-{request.start}", endless, firsts, compute, is_sound)
+        address, size = str(request.service), max(firsts.step * len(rows) * self.plan.row_bytes, 1)
+        return lambda: service.bundles(address, f"{name}-{request.start}", endless, size, firsts, compute, is_sound)
 
 
 def _as_arrays(bundle: Bundle) -> tuple[np.ndarray, Arrays]:

@@ -69,21 +69,27 @@ class Stream:
         batch_bytes = max(1, len(rows) * plan.row_bytes)
         fitting = min(_BUNDLE_BYTES // batch_bytes, _BUNDLE_ROWS // len(rows), _BUNDLE_STEPS)
         # Working far ahead would read files that nobody asked for, and inputs before they are updated.
-        self.bundle_steps = 1 if stages.runner or plan.reads_with_python or plan.inputs else max(1, fitting)
+        is_single = stages.runner or plan.reads_with_python or plan.inputs or plan.shapes
+        self.bundle_steps = 1 if is_single else max(1, fitting)
         self._count = self.bundle_steps * len(rows)
         # Without a runner a bundle keeps one core busy, and one more lies ready for the trainer.
         wanted = min(-(-_ROWS_A_CORE * cores() // len(rows)), cores()) if stages.runner else cores() + 1
         self.ahead = max(1, min(wanted, _BYTES_IN_FLIGHT // (batch_bytes * self.bundle_steps)))
         self.locate = positions.locator(config, selection, training, rows, group_size, self.bundle_steps)
 
-    def bundles(self, shared: Callable[[], Values]) -> graph_calls.FlatMap:
-        """What maps the number of each bundle's first step to its `Bundle`. `shared` reads the trainer's `inputs`."""
-        return graph_calls.FlatMap(tf.TensorSpec([], tf.int64), lambda step: self._bundle(step, shared), self.ahead)
+    def bundles(self, inputs: Callable[[], Values]) -> graph_calls.FlatMap:
+        """What maps the number of each bundle's first step to its `Bundle`. `inputs` reads those of the trainer."""
+        return graph_calls.FlatMap(tf.TensorSpec([], tf.int64), lambda step: self._bundle(step, inputs), self.ahead)
 
-    def _bundle(self, step: tf.Tensor, shared: Callable[[], Values]) -> tf.data.Dataset:
+    def _bundle(self, step: tf.Tensor, inputs: Callable[[], Values]) -> tf.data.Dataset:
         """A batch's whole way, as a dataset of one element."""
         # 1. The order says which examples stand in this host's rows. No other host's are touched.
         located = self.locate(step)
+        shape = self.shape_of(located)
+
+        def shared() -> Values:
+            return inputs() | shape
+
         # 2. The source reads what it can for all rows at once: paths, offsets in shards, or cached pixels.
         values = self.read(located)
         # Where that has told the images' sizes, as in a raw pack, all rows draw in one loop.
@@ -111,6 +117,13 @@ class Stream:
         batch["valid"] = valid
         return step + np.arange(self.bundle_steps), tf.nest.map_structure(self._own_rows_by_step, batch)
 
+    def shape_of(self, located: Located) -> Values:
+        """What tells the open sides of a batch's fields."""
+        if not self._plan.shapes:
+            return {}
+        sides = tf.stack(self._plan.shapes.sides(located.metadata.shape[0]))
+        return {program.BATCH_SHAPE: sides, program.MOST_PIXELS: tf.constant(self._plan.most_pixels, tf.int64)}
+
     def read(self, located: Located) -> Values:
         """The values that the plan's nodes start from."""
         values = dict(zip(tf.nest.flatten(self._plan.metadata), tf.nest.flatten(located.metadata), strict=True))
@@ -133,9 +146,12 @@ class Stream:
         shared = {symbol: tensor for symbol, tensor in values.items() if symbol.shared}
         for each, run in zip(mixing.passes, self._stages.mixers, strict=True):
             count = self._count // each.group_size
-            groups = {own: tf.reshape(values[symbol], [count, *own.shape]) for symbol, own in each.inputs.items()}
+            groups = {
+                own: tf.reshape(values[symbol], [count, *own.sides(shared)]) for symbol, own in each.inputs.items()
+            }
             groups = run(shared | groups, count, step)
-            values |= {row: tf.reshape(groups[own], [self._count, *row.shape]) for row, own in each.outputs.items()}
+            for row, own in each.outputs.items():
+                values[row] = tf.reshape(groups[own], [self._count, *row.sides(shared)])
             for condition in each.conditions:
                 valid &= tf.repeat(groups[condition], each.group_size)
         return values, valid
@@ -149,5 +165,8 @@ class Stream:
         return tf.cond(tf.reduce_all(valid), lambda: fields, lambda: {k: blanked(k, x) for k, x in fields.items()})
 
     def _own_rows_by_step(self, rows: tf.Tensor) -> tf.Tensor:
-        batches = tf.reshape(rows, [self.bundle_steps, self._rows, *rows.shape[1:]])
+        if self.bundle_steps == 1:
+            batches = tf.expand_dims(rows, 0)
+        else:
+            batches = tf.reshape(rows, [self.bundle_steps, self._rows, *rows.shape[1:]])
         return batches if self._own == slice(0, self._rows) else batches[:, self._own]

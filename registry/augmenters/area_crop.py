@@ -33,7 +33,7 @@ def area_crop(
     max_area: Fraction = 1.0,
     min_aspect: Positive = 3 / 4,
     max_aspect: Positive = 4 / 3,
-    aspect_of: Size = 1,
+    aspect_of: Size | Literal["image"] = 1,
     min_cover: Probability = 0.0,
     attempts: Annotated[int, Between(1, 1000), DECIDES_A_SHAPE] = 10,
     fallback: Step | None = None,
@@ -49,7 +49,7 @@ def area_crop(
         min_aspect: The lowest aspect ratio, width over height.
         max_aspect: The highest aspect ratio, width over height.
         aspect_of: A size, (height, width), by whose aspect ratio both limits are multiplied. A single number is a
-            square.
+            square, and 'image' the image's own size.
         min_cover: An attempt that covers less than this fraction of the image is rejected. It is TensorFlow's
             `min_object_covered`, from 0 to 1.
         attempts: The number of tries, from 1 to 1000.
@@ -64,7 +64,10 @@ def area_crop(
     current = ctx.size(example)
     full_height, full_width = whole = [tf.cast(side, tf.float32) for side in current]
     min_pixels, max_pixels = min_area * full_height * full_width, max_area * full_height * full_width
-    base_aspect = height_and_width(aspect_of)[1] / height_and_width(aspect_of)[0]
+    base_height, base_width = current if isinstance(aspect_of, str) else height_and_width(aspect_of)
+    base_aspect = base_width / base_height
+    if tf.is_tensor(base_aspect):
+        base_aspect = tf.cast(base_aspect, tf.float32)
     narrowest, widest = min_aspect * base_aspect, max_aspect * base_aspect
 
     if rule == "torchvision":

@@ -8,6 +8,7 @@ import tensorflow as tf
 from ginfeed.registry.augmenters.views import ViewCount
 from ginfeed.registry.core.catalog import augmenter
 from ginfeed.registry.core.errors import ConfigError
+from ginfeed.registry.core.fields import PIXEL_MASK
 from ginfeed.registry.core.parameters import (
     DECIDES_A_SHAPE,
     Between,
@@ -23,7 +24,7 @@ from ginfeed.registry.geometry.mixed_crop import first_mixed_crop
 from ginfeed.registry.geometry.transforms import Affine, Crop, Flip, Pad
 from ginfeed.registry.kernels import matrices
 from ginfeed.registry.kernels.resample import ImageSize
-from ginfeed.registry.steps.context import Context, state_of
+from ginfeed.registry.steps.context import Context, running_step, state_of
 
 CenterRule = Literal["model_garden", "resnet", "inception", "simclr"]
 Position = Literal["random", "center", "top_left"] | tuple[Annotated[int, Between(0)], Annotated[int, Between(0)]]
@@ -81,11 +82,13 @@ def center_crop(
         output_size: The size that a later step resizes to, in pixels: a side, or (height, width). Only 'resnet' and
             'simclr' use it.
     """
-    shorter, longer = sorted(height_and_width(output_size))
-    if rule == "simclr" and longer <= 32:
+    if rule == "simclr" and max(height_and_width(output_size)) <= 32:
         return example
-    if fraction is None:
-        fraction = shorter / (shorter + 32) if rule == "resnet" else 0.875
+    if fraction is None and rule == "resnet":
+        shorter = _smaller(*height_and_width(output_size))
+        fraction = shorter / (shorter + 32)
+    elif fraction is None:
+        fraction = 0.875
     return ctx.warp(example, center_window(ctx.size(example), fraction, rule))
 
 
@@ -126,8 +129,7 @@ def crop_or_pad(
         return [tf.minimum(*pair) for pair in zip(position, slack, strict=True)]
 
     if crop_at is None:
-        message = f"it is {{}} by {{}} pixels, and only {wanted[0]} by {wanted[1]} fit. Raise IMAGE_SIZE."
-        ctx.require(tf.stack(current) <= wanted, message, *current)
+        _require_room(ctx, current, wanted, "IMAGE_SIZE")
     top, left = offsets("pad", pad_at, current)
     padded = ctx.warp(example, Pad(top, left, canvas[0], canvas[1], fill))
     top, left = offsets("crop", crop_at or "top_left", wanted)
@@ -155,10 +157,7 @@ def random_crop(
         attempts: How many crops are checked, from 1 to 100. If all fail, one more is drawn and kept.
     """
     current = ctx.size(example)
-    height, width = (
-        min(a, b) if isinstance(a, int) else tf.minimum(a, b)
-        for a, b in zip(current, height_and_width(size), strict=True)
-    )
+    height, width = map(_smaller, current, height_and_width(size))
     is_checked = is_ever(cat_max_ratio < 1)
     if is_checked and "mask" not in ctx.fields(example, "mask"):
         raise ConfigError(
@@ -180,7 +179,9 @@ def random_crop(
 
 
 @augmenter("pad_to_size", needs=None, lazy=True)
-def pad_to_size(example: Example, ctx: Context, *, size: Size | None, fill: Finite = 0.0) -> Example:
+def pad_to_size(
+    example: Example, ctx: Context, *, size: Size | None, fill: Finite = 0.0, mask: bool = False
+) -> Example:
     """Pads below and on the right to a fixed size, like mmcv's `Pad`. The nearest is torchvision's `Pad`.
 
     Unlike `crop_or_pad`, it may follow `normalize`.
@@ -190,13 +191,24 @@ def pad_to_size(example: Example, ctx: Context, *, size: Size | None, fill: Fini
             side or, after `resize_to_fit`, as much more as the split's images need, in steps of 32.
         fill: The padding's value, on the scale that the pixels have here: after `normalize`, 0 is the mean colour.
             Masks are padded with IGNORE_LABEL.
+        mask: If True, it adds `pixel_mask`, a bool [H, W] that is false in the padding, as DETR takes it. No step that
+            moves pixels may then follow.
     """
     current, wanted = ctx.size(example), _size_for_all(ctx) if size is None else height_and_width(size)
-    binding = "EVAL_SIZE" if size is None else "augment.pad_to_size.size"
-    message = f"it is {{}} by {{}} pixels, and only {wanted[0]} by {wanted[1]} fit. Raise {binding}."
-    ctx.require(tf.stack(current) <= wanted, message, *current)
+    _require_room(ctx, current, wanted, "EVAL_SIZE" if size is None else "augment.pad_to_size.size")
     padded = ctx.warp(example, Pad(0, 0, *_larger_sides(current, wanted), fill))
-    return ctx.warp(padded, Crop(0, 0, *wanted))  # so that even a bad record has the size
+    padded = ctx.warp(padded, Crop(0, 0, *wanted))  # so that even a bad record has the size
+    if not mask:
+        return padded
+    ctx.declare(PIXEL_MASK, "other")
+    state_of(ctx).fixed_by = repr(running_step(ctx))
+    rows, columns = (tf.range(whole) < part for whole, part in zip(wanted, current, strict=True))
+    return {**padded, PIXEL_MASK: rows[:, None] & columns}
+
+
+def _require_room(ctx: Context, current: ImageSize, wanted: ImageSize, binding: str) -> None:
+    message = f"it is {{}} by {{}} pixels, and only {{}} by {{}} fit. Raise {binding}."
+    ctx.require(tf.stack(current) <= tf.stack(wanted), message, *current, *wanted)
 
 
 @augmenter("ten_crop", needs=None)
@@ -249,12 +261,17 @@ def _size_for_all(ctx: Context) -> tuple[int, int]:
     return height, width
 
 
-def _larger_sides(current: ImageSize, wanted: tuple[int, int]) -> ImageSize:
+def _larger_sides(current: ImageSize, wanted: ImageSize) -> ImageSize:
     """The size that holds both. A static side stays a Python int."""
     height, width = (
-        max(a, b) if isinstance(a, int) else tf.maximum(a, b) for a, b in zip(current, wanted, strict=True)
+        max(a, b) if isinstance(a, int) and isinstance(b, int) else tf.maximum(a, b)
+        for a, b in zip(current, wanted, strict=True)
     )
     return height, width
+
+
+def _smaller(one: IntLike, other: IntLike) -> IntLike:
+    return min(one, other) if isinstance(one, int) and isinstance(other, int) else tf.minimum(one, other)
 
 
 def _half_to_even(room: IntLike) -> IntLike:

@@ -22,8 +22,8 @@ from ginfeed.registry.core.parameters import (
     drawn_method,
     height_and_width,
 )
-from ginfeed.registry.core.tensor_types import Example
-from ginfeed.registry.geometry.transforms import Pad, Resize
+from ginfeed.registry.core.tensor_types import Example, IntLike
+from ginfeed.registry.geometry.transforms import Crop, Pad, Resize
 from ginfeed.registry.kernels.resample import ImageSize, Method
 from ginfeed.registry.steps.context import Context, running_step, state_of
 from ginfeed.registry.steps.scheduling import require_ordered
@@ -83,11 +83,48 @@ def resize_to_cover(
         rounded: If True, it clips and rounds to uint8, as Pillow does. If False, it gives unrounded float32.
         floor_size: If True, `size` / `fraction` is rounded down, as in timm: 224 / 0.95 is 235, and not 236.
     """
-    height, width = (
-        math.floor(side / fraction) if floor_size else round(side / fraction) for side in height_and_width(size)
-    )
+    height, width = (_enlarged(side, fraction, floor_size) for side in height_and_width(size))
     scaled = _scaled_to(ctx.size(example), (height, width), cover=True)
     return ctx.warp(example, Resize(*scaled, method, antialias, rounded=rounded))
+
+
+def _enlarged(side: IntLike, fraction: float, floors: bool) -> IntLike:
+    if isinstance(side, int):
+        return math.floor(side / fraction) if floors else round(side / fraction)
+    exact = tf.cast(side, tf.float64) / fraction
+    return tf.cast(exact if floors else tf.round(exact), tf.int32)
+
+
+@augmenter("cover_and_crop", needs=None, lazy=True)
+def cover_and_crop(
+    example: Example,
+    ctx: Context,
+    *,
+    size: Size,
+    crop_at: Literal["random", "center"] = "random",
+    method: Method = "bicubic",
+) -> Example:
+    """Resizes to just cover a size, with antialiasing, and crops to it, as diffusion models are trained.
+
+    It adds what SDXL is conditioned on: `original_size`, and `crop_corner`, the crop's top and left in the resized
+    image. The nearest is torchvision's `Resize` and then `RandomCrop`. Gives uint8.
+
+    Args:
+        size: The result's size in pixels: a side, or (height, width).
+        crop_at: 'random' or 'center'. Evaluation always takes the centre.
+        method: The interpolation: 'bilinear', 'bicubic', 'nearest', 'area' or 'lanczos3'.
+    """
+    current, wanted = ctx.size(example), height_and_width(size)
+    sides, goal = (tf.cast(tf.stack(each), tf.int64) for each in (current, wanted))
+    # Each side as if the other just reached its goal, rounded to the nearest pixel.
+    scaled = (2 * sides * goal[::-1] + sides[::-1]) // tf.maximum(2 * sides[::-1], 1)
+    covering = tf.cast(tf.maximum(scaled, goal), tf.int32)
+    slack = covering - tf.stack(wanted)
+    corner = ctx.integer("corner", 0, slack + 1, [2]) if crop_at == "random" and ctx.training else slack // 2
+    is_rounded = ctx.pixel_range == "0..255" and not ctx.is_deep
+    resized = ctx.warp(example, Resize(covering[0], covering[1], method, antialias=True, rounded=is_rounded))
+    cropped = ctx.warp(resized, Crop(corner[0], corner[1], *wanted))
+    return {"original_size": tf.stack(current), **cropped, "crop_corner": corner}
 
 
 @augmenter("resize_to_fit", needs=None, lazy=True)
@@ -100,6 +137,7 @@ def resize_to_fit(
     ratio: _Ratio | tuple[_Ratio, _Ratio] = 1.0,
     max_size: Size | None = None,
     rounded: bool = False,
+    rule: Literal["mmcv", "detr"] = "mmcv",
 ) -> Example:
     """Resizes to limits on the longer and the shorter side, like mmcv's `Resize` and `RandomResize` with `keep_ratio`.
 
@@ -115,21 +153,29 @@ def resize_to_fit(
         max_size: A further limit in pixels, such as the size that a later step pads to: a side, or (height, width).
             `ratio` does not change it.
         rounded: If True, it rounds to uint8, as OpenCV does. If False, it gives unrounded float32.
+        rule: 'detr' does as Hugging Face's `DetrImageProcessor`: it rounds the longer side down, and antialiases. It
+            takes no `ratio` or `max_size`.
     """
+    if rule == "detr":
+        if ratio != 1 or max_size:
+            raise ConfigError("by the rule 'detr' it takes no ratio or max_size. Remove those.")
+        size = _detr_size(ctx.size(example), shorter_side or longer_side, longer_side)
+        return _with_size_fields(example, ctx.warp(example, Resize(*size, antialias=True, rounded=rounded)), ctx)
     if shorter_side and shorter_side > longer_side:
         raise ConfigError(f"its shorter_side, {shorter_side}, is above its longer_side, {longer_side}. Raise that.")
     current, factor = ctx.size(example), drawn(ctx, "ratio", ratio)
+    is_constant = not any(map(tf.is_tensor, tf.nest.flatten([factor, max_size])))
 
     def fitted(size: ImageSize) -> ImageSize:
         # A static size is worked out in NumPy, so that the result is static too.
-        is_static = all(isinstance(side, int) for side in size) and not tf.is_tensor(factor)
+        is_static = is_constant and all(isinstance(side, int) for side in size)
         xp, cast = (np, np.asarray) if is_static else (tf, tf.cast)
         sides = cast(xp.stack(size), "int64")
         scale = tf.cast(factor, tf.float64) if tf.is_tensor(factor) else np.float64(factor)
         limits = cast(scale * np.array([longer_side, shorter_side or longer_side], float), "int64")
         limits = xp.where(sides[0] > sides[1], limits, limits[::-1])  # of the height and the width
         if max_size:
-            limits = xp.minimum(limits, height_and_width(max_size))
+            limits = xp.minimum(limits, cast(xp.stack(height_and_width(max_size)), "int64"))
         # In integers, since a float scale can lose a pixel. Each side is as if the other reached its limit.
         scaled = (2 * sides * limits[::-1] + sides[::-1]) // xp.maximum(2 * sides[::-1], 1)
         result = cast(xp.maximum(xp.minimum(scaled, limits), 1), "int32")
@@ -139,10 +185,20 @@ def resize_to_fit(
     state = state_of(ctx)
     all_sizes = state.all_sizes
     resized = ctx.warp(example, Resize(*fitted(current), rounded=rounded))
-    if all_sizes and not tf.is_tensor(factor):
+    if all_sizes and is_constant:
         fitted_sizes = functools.partial(_mapped, fitted, all_sizes)
         state.all_sizes = functools.partial(state.samples.once, running_step(ctx), fitted_sizes)
     return _with_size_fields(example, resized, ctx)
+
+
+def _detr_size(current: ImageSize, shorter_side: int, longer_side: int) -> ImageSize:
+    """In float64, and in the order of Hugging Face's operations, since their rounding decides the last pixel."""
+    sides = tf.cast(tf.stack(current), tf.float64)
+    shorter, longer = tf.reduce_min(sides), tf.reduce_max(sides)
+    exact = tf.where(longer / shorter * shorter_side > longer_side, longer_side * shorter / longer, shorter_side)
+    scaled = tf.where(sides == shorter, tf.round(exact), tf.floor(exact * longer / shorter))
+    height, width = tf.unstack(tf.cast(tf.maximum(tf.where(tf.round(exact) == shorter, sides, scaled), 1), tf.int32))
+    return height, width
 
 
 def _mapped(function: Callable[[ImageSize], ImageSize], all_sizes: Callable[[], np.ndarray]) -> np.ndarray:
@@ -235,7 +291,7 @@ def random_scale(
     scale = min_scale + share * (max_scale - min_scale)
     ctx.note("factor", scale)
     if relative_to:
-        scale *= tf.reduce_min(tf.constant(height_and_width(relative_to), tf.float64) / sides)
+        scale *= tf.reduce_min(tf.cast(tf.stack(height_and_width(relative_to)), tf.float64) / sides)
     height, width = tf.unstack(tf.maximum(tf.cast(sides * scale + 1e-6, tf.int32), 1))  # 10 * 0.7 must be 7
     return _with_size_fields(example, ctx.warp(example, Resize(height, width, align_corners=align_corners)), ctx)
 
@@ -277,9 +333,9 @@ def _parse_limit(size: _SizeLimit) -> tuple[int, int] | None:
     return sides if all(sides) else None
 
 
-def _scaled_to(current: ImageSize, size: tuple[int, int], cover: bool) -> ImageSize:
-    """`current`, scaled to just cover `size` or just fit it. In integers, since a float scale can lose a pixel."""
-    height, width = (side if isinstance(side, int) else tf.cast(side, tf.int64) for side in current)
+def _scaled_to(current: ImageSize, goal: ImageSize, cover: bool) -> ImageSize:
+    """`current`, scaled to just cover `goal` or just fit it. In integers, since a float scale can lose a pixel."""
+    height, width, *size = (side if isinstance(side, int) else tf.cast(side, tf.int64) for side in (*current, *goal))
     by_height = size[0] * width >= size[1] * height if cover else size[0] * width <= size[1] * height
     sides = _where(by_height, size[0], height * size[1] // width), _where(by_height, width * size[0] // height, size[1])
     height, width = (_where(side < 1, 1, side) for side in sides)

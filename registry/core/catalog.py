@@ -44,6 +44,11 @@ def part_taker(family: Family, name: str, parts: Parts) -> Callable[[Function], 
     return _decorator(family, name, takes=parts, lazy=True)
 
 
+def shape_schedule(name: str) -> Callable[[Function], Function]:
+    """Registers a schedule for a size, `shapes(training, *, ...) -> Shapes`."""
+    return _decorator("schedule", name, gives_shapes=True)
+
+
 def decoder(
     name: str, *, gives: PixelRange | None = None, lazy: bool = False, numpy: bool = False
 ) -> Callable[[Function], Function]:

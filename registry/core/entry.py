@@ -35,6 +35,7 @@ class EntryOptions(TypedDict, total=False):
     joins_views: bool
     makes_branches: bool
     takes: Parts
+    gives_shapes: bool
     after_mixers: bool
     needs_corners: bool
     numpy: bool
@@ -56,6 +57,7 @@ class Entry:
     joins_views: bool = False
     makes_branches: bool = False
     takes: Parts = None  # only for the built-ins that take parts of examples
+    gives_shapes: bool = False  # only for the built-in schedules that stand in for a size
     after_mixers: bool = False
     needs_corners: bool = False
     numpy: bool = False

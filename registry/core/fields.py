@@ -6,7 +6,8 @@ from typing import Literal
 # A `dense` field, such as depth, has values for each pixel: it follows geometry, and is spared colour steps.
 # A `flow` field is a dense one of (dx, dy) in pixels, whose vectors flip, turn and scale with the image.
 # A `per_box` field has one row for each box, and stays aligned with the boxes.
-DeclaredKind = Literal["image", "mask", "dense", "flow", "label", "boxes", "keypoints", "per_box", "other"]
+# A `text` field is a string, or a vector of strings to choose from. An empty one is no choice.
+DeclaredKind = Literal["image", "mask", "dense", "flow", "label", "boxes", "keypoints", "per_box", "text", "other"]
 # While steps work on instance masks, they are int32 [H, W, words], with a bit for each box.
 Kind = DeclaredKind | Literal["mask_bits", "corners"]
 Parts = Literal["clips", "tiles"] | None
@@ -26,6 +27,8 @@ TILE_FIELDS = TILE_CORNER, WHOLE_SIZE, TILE_NUMBER, TILE_COUNT = (
     "tile_number",
     "tile_count",
 )
+PIXEL_MASK = "pixel_mask"  # bool [H, W]: false in the padding
+PATCHES, PATCH_COORD, PATCH_VALID = "patches", "patch_coord", "patch_valid"  # an image as a sequence
 HAS_LABEL = "has_label"  # in a mixture of which some sources have no labels
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Annotated, Any, Literal
+import pathlib
+from typing import Annotated, Any, Literal, Self
 
 import tensorflow as tf
 
@@ -31,8 +32,22 @@ class Between:
 class TextFile(str):
     """The path of a UTF-8 file, which `load` reads into `text`. The fingerprint covers that, and not the path."""
 
+    DESCRIPTION = "the path of a text file"
     MAX_BYTES = 2**28
     text: str
+
+    def loaded(self) -> Self:
+        """Itself, with `text`."""
+        self.text = self._read(pathlib.Path(self).expanduser())
+        return self
+
+    def _read(self, path: pathlib.Path) -> str:
+        try:
+            if path.stat().st_size > self.MAX_BYTES:
+                raise ConfigError(f"'{self}' is over {self.MAX_BYTES >> 20} MiB. Is it the right file?")
+            return path.read_text("utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"Cannot read '{self}' as UTF-8 text: {error}. Check its path, or save it so.") from None
 
 
 LONGEST_SIDE = 16384

@@ -10,6 +10,7 @@ def channels_first(images: tf.Tensor) -> tf.Tensor:
     """From [..., H, W, C] to [..., C, H, W]. The dtype is one that a batch's images can have."""
     *leading, height, width, channels = range(images.shape.rank)
     order = [*leading, channels, height, width]
-    if native.enabled() and images.shape[-3:].num_elements() > native.SMALL_IMAGE:
+    count = images.shape[-3:].num_elements()
+    if native.enabled() and (count is None or count > native.SMALL_IMAGE):
         return run_native("channels_first", images, shape=[images.shape[axis] for axis in order])
     return tf.transpose(images, order)

@@ -15,7 +15,8 @@ from ginfeed.registry.core.catalog import mixer
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import DENSE, PER_PIXEL, Kind
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Count, NonNegative, Positive, Probability, is_ever
-from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.core.tensor_types import Example, IntLike
+from ginfeed.registry.kernels.resample import image_size
 from ginfeed.registry.labels.encodings import ROUNDING, require_smoothable, smoothed
 from ginfeed.registry.mixers.joined_boxes import joined_boxes, rows_of, stacked
 from ginfeed.registry.steps.context import Context, state_of
@@ -60,11 +61,14 @@ def cutmix(group: Example, ctx: Context, *, alpha: Positive = 1.0, per: Literal[
         raise ConfigError("it pastes boxes, and the images have no height and width left. Use mix/mixup.gin.")
     ratio = tf.sqrt(1 - ctx.beta("share", alpha, shape=axes))[..., None]
 
-    def span(name: str, side: int) -> tf.Tensor:
-        half, centre = tf.cast(ratio * side, tf.int32) // 2, ctx.integer(name, 0, side, axes)[..., None]
+    def span(name: str, side: IntLike) -> tf.Tensor:
+        half, centre = (
+            tf.cast(ratio * tf.cast(side, tf.float32), tf.int32) // 2,
+            ctx.integer(name, 0, side, axes)[..., None],
+        )
         return (tf.range(side) >= centre - half) & (tf.range(side) < centre + half)
 
-    rows, columns = span("centre_y", image.shape[-3]), span("centre_x", image.shape[-2])
+    rows, columns = map(span, ("centre_y", "centre_x"), image_size(image))
     inside = rows[..., :, None, None] & columns[..., None, :, None]
     pasted = {}
     for name in ctx.fields(group, *PER_PIXEL):

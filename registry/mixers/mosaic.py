@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ginfeed.registry.augmenters.boxes import tighten_boxes
 from ginfeed.registry.core import jit
 from ginfeed.registry.core.catalog import mixer
+from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.fields import CORNERS, INSTANCE_MASKS, PER_PIXEL
 from ginfeed.registry.core.parameters import Between, Level, NonNegative, Probability
 from ginfeed.registry.core.tensor_types import Example
@@ -70,7 +71,9 @@ def mosaic(
         is_kept = (shorter > 0) & (shorter >= min_side) & is_visible
         return is_kept if max_aspect is None else is_kept & (longer < max_aspect * shorter)
 
-    height, width = map(int, ctx.size(rows_of(group, ctx)[0]))
+    height, width = ctx.size(rows_of(group, ctx)[0])
+    if not (isinstance(height, int) and isinstance(width, int)):
+        raise ConfigError("it needs images of one size. To vary that, put a resize after it in Pipeline.mix.")
     sides, level = np.array([width, height], np.int32), {"0..255": fill, "0..1": fill / 255}.get(ctx.pixel_range, 0)
 
     def arranged() -> tuple[_Canvases, Example, tf.Tensor, tf.Tensor]:

@@ -10,6 +10,7 @@ from ginfeed.registry.codecs.npy_files import MAX_BANDS, has_channels_first
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import DENSE, INSTANCE_MASKS, PER_PIXEL, Kind, kind_by_name, kind_in, parts_in
 from ginfeed.registry.core.tensor_types import Example
+from ginfeed.registry.sources.formats import caption_files
 from ginfeed.registry.steps.source import Source, Split
 
 
@@ -57,6 +58,9 @@ class _ArraySplit(Split):
             if all(isinstance(row, bytes | str) for row in values):
                 _validated(kind_by_name(field), np.array([type(row)() for row in values[:1]]))
                 return _strings(values)
+            has_texts = any(isinstance(row, list | tuple) and row and isinstance(row[0], str) for row in values)
+            if has_texts and kind_by_name(field) == "other":
+                return caption_files.as_choices([[row] if isinstance(row, str) else row for row in values])
             rows = [np.asarray(row) for row in values]
             if len({row.shape for row in rows}) > 1:
                 return self._ragged_column(field, rows)

@@ -54,7 +54,8 @@ def as_array(field: str, kind: Kind, value: object) -> np.ndarray:
         if isinstance(value, bytes):
             return np.array(value, object)
         return _mask(field, value) if kind == "mask" else _pixels(field, value)
-    array = np.array(value, object) if isinstance(value, bytes | str) else np.asarray(value)
+    array = np.array(value, object) if isinstance(value, bytes | str) or kind == "text" else np.asarray(value)
+    array = array.reshape(-1) if kind == "text" else array
     if array.dtype.kind in "biuf":
         if field == INSTANCE_MASKS:
             return array  # as int64 they would take eight times the memory
@@ -118,7 +119,7 @@ def common_spec(field: str, kind: Kind, arrays: Sequence[np.ndarray]) -> tf.Tens
     if kind in ("image", *DENSE) and any(array.dtype == object for array in filled):
         return tf.TensorSpec([], tf.string)
     if first.dtype == object:
-        return tf.TensorSpec([None] if kind == "per_box" else first.shape, tf.string)
+        return tf.TensorSpec([None] if kind in ("per_box", "text") else first.shape, tf.string)
     if kind == "label" and first.dtype.kind == "i" and first.size > 1 and all({*x.flat} == {0, 1} for x in filled):
         raise DataError("its label could be class numbers or a one-hot row. For one-hot, give float32.")
     if kind in ("image", *DENSE):

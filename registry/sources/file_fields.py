@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.fields import PER_PIXEL, Fields, Kind, kind_by_name, kind_in
 
+CAPTION_KEYS = ("caption", "captions", "text", "prompt")  # where a caption usually is
+
 _FILE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\x93NUMPY", b"PIEH")
 
 
@@ -24,7 +26,7 @@ def how_to_declare(fields: Iterable[str], name: str) -> str:
     return (
         f"To decode the files, bind FIELD_KINDS = { {**declared(fields), name: kind} }. A 'dense' field, such as depth "
         "or a target image, follows geometry, a 'flow' has vectors that turn with it, an 'image' gets colour steps "
-        "too, and a 'mask' holds ids."
+        "too, a 'mask' holds ids, and a 'text' captions."
     )
 
 
@@ -34,3 +36,8 @@ def warn_of_undecoded(fields: Iterable[str], name: str, first: object, where: st
     if is_undeclared and isinstance(first, bytes) and first.startswith(_FILE_STARTS):
         remedy = f"{how_to_declare(fields, name)} To keep the bytes, declare it 'other'."
         notices.warn("undecoded_field", where, f"'{name}' holds image files, and is read as bytes.", remedy)
+
+
+def texts(fields: Iterable[str]) -> list[str]:
+    """The fields that are declared as text."""
+    return [name for name in fields if kind_in(fields, name) == "text"]

@@ -21,7 +21,7 @@ _DOCUMENT_NAMES = ("readme", "license")  # as files; a folder of such a name can
 # Any other file is an example, so that an image in a format that we cannot read is refused and not missed.
 _NON_IMAGE_EXTENSIONS = frozenset(
     "7z aae avi bak cache csv data db docx gin gz htm html ini ipynb json jsonl labels lnk log m4v mat md mkv mov mp4 "
-    "names npy npz parquet pkl pt py rar sh tar tfrecord tfrecords tgz tmp tsv txt url xlsx xml xmp yaml "
+    "caption names npy npz parquet pkl pt py rar sh tar tfrecord tfrecords tgz tmp tsv txt url xlsx xml xmp yaml "
     "yml zip".split()
 )
 _ARRAY_NAME = re.compile(r".*\.npy", re.I | re.S)

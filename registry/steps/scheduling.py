@@ -9,8 +9,10 @@ import tensorflow as tf
 
 from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.parameters import Between
+from ginfeed.registry.kernels.resample import ImageSize
+from ginfeed.registry.steps.batch_shapes import Shapes
 from ginfeed.registry.steps.bound_entry import BoundEntry
-from ginfeed.registry.steps.context import Context, running_step
+from ginfeed.registry.steps.context import Context, row_values_of, running_step, state_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +44,42 @@ class Scheduled(BoundEntry):
             return self.at(tf.constant(step, tf.int64)).numpy().item()
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class BatchShape(Scheduled):
+    """A schedule in the place of a size. All rows of a batch get the same height and width from it."""
+
+    def shapes(self, training: bool) -> Shapes:
+        with self.blamed():
+            return self.entry.function(training, **self.arguments)
+
+    def sides(self, ctx: Context) -> ImageSize:
+        """The height and width of the row's batch: ints, if there is only one size."""
+        shapes = self.shapes(ctx.training)
+        if len(shapes.sizes) == 1:
+            return shapes.sizes[0]
+        sides = shapes.sides(tf.reshape(row_values_of(ctx).metadata.shape, [-1])[0])
+        state_of(ctx).batch_sides.append(sides)
+        return sides
+
+    @functools.cached_property
+    def samples(self) -> Mapping[int, float]:
+        return {}
+
+    def number_at(self, step: int) -> Any:
+        return self.shapes(training=True).sizes[0]
+
+
+def batch_shapes_in(value: object) -> Iterator[BatchShape]:
+    """Those in the arguments of some steps, and of the steps in those."""
+    if isinstance(value, BatchShape):
+        yield value
+    elif isinstance(value, BoundEntry):
+        yield from batch_shapes_in(value.arguments)
+    elif isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from batch_shapes_in(item)
+
+
 def schedules_in(value: object) -> Iterator[Scheduled]:
     """Those in an argument, but not those of the steps in it."""
     if isinstance(value, Scheduled):
@@ -57,6 +95,8 @@ def current_values(step: BoundEntry, ctx: Context) -> dict[str, object]:
     def current(name: str, value: object) -> object:
         if not isinstance(value, Scheduled):
             return value
+        if isinstance(value, BatchShape):
+            return value.sides(ctx)
         for at, sample in value.samples.items():
             for limits in (each for each in value.limits if float(f"{sample:.7g}") not in each):
                 raise ConfigError(f"{name} must be {limits}, and {value!r} gives {sample:g} at step {at:,}.")

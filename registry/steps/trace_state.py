@@ -29,6 +29,7 @@ class RowMetadata(NamedTuple):
     epoch: tf.Tensor
     step: tf.Tensor
     position: tf.Tensor  # step times the batch size, plus the row
+    shape: tf.Tensor  # the number of the batch's size among the config's `Shapes`, or `NO_SHAPE`
     keys: Mapping[Per, tf.Tensor]
 
 
@@ -70,6 +71,9 @@ class TraceState:
     own_index: Callable[[tf.Tensor], tf.Tensor] = lambda record: record  # in a mixture, it gives that in the source
     scales: Mapping[str, int] = dataclasses.field(default_factory=dict)  # FIELD_SCALES
     clip: Clip | None = None  # set by `decode.clip`
+    batch_sides: list[ImageSize] = dataclasses.field(default_factory=list)  # the tensors that a `BatchShape` has given
+    has_batch_shape: bool = False  # whether the last transform that set a size set those
+    fixed_by: str = ""  # names a step that has tied a field to the pixels' places, so that none may move
     dense_images: frozenset[str] = frozenset()  # dense fields that came as uint8, which are padded as images are
     masks_have_own_size: bool = False  # whether `boxes_mask` was seen to differ in size from the image
     has_boxes: bool = False  # as it was decoded

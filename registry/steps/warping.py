@@ -18,6 +18,7 @@ from ginfeed.registry.geometry.transforms import (
     Resize,
     apply_transform,
     at_scale,
+    size_after,
 )
 from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.resample import ImageSize, image_size
@@ -32,7 +33,12 @@ def warp(
     if not state.names(example, *PER_PIXEL, "boxes", "keypoints"):
         return dict(example)
     warped, size = dict(example), size_of()
+    if state.fixed_by:
+        raise ConfigError(f"it moves pixels, whose places {state.fixed_by} has noted. Put it before that step.")
     state.all_sizes = None
+    after = size_after(move, size)
+    if not _is_same(after, size):
+        state.has_batch_shape = any(_is_same(after, sides) for sides in state.batch_sides)
     if isinstance(move, Crop | Pad | Affine):  # the others mean the same at any size
         require_one_size(example, size, state)
     if isinstance(move, Crop | Pad) and not step.entry.is_built_in:
@@ -65,6 +71,10 @@ def warp(
     for name in state.names(example, "corners"):
         warped[name] = annotations.transform_corners(example[name], move, size)
     return warped
+
+
+def _is_same(one: ImageSize, other: ImageSize) -> bool:
+    return one[0] is other[0] and one[1] is other[1]
 
 
 def require_one_size(example: Example, size: ImageSize, state: TraceState) -> None:

@@ -14,7 +14,9 @@ from ginfeed.compiler import xla
 from ginfeed.config.gin_search import presets
 from support import ROOT
 
-PRESETS = [name for name in presets() if "/" not in name]
+# Those of other forms than one image of IMAGE_SIZE have tests of their own: of clips, buckets, patches and captions.
+OTHER_FORMS = ("video.gin", "buckets.gin", "naflex.gin", "captions.gin", "clip.gin", "rt_detr.gin")
+PRESETS = [name for name in presets() if "/" not in name and name not in OTHER_FORMS]
 OVERLAYS = [name for name in presets() if name.startswith(("augment/", "mix/"))]  # data/ is in test_data_sets.py
 # Each overlay is also traced with one of these. They have every kind of field, views, and images that end up flat.
 TRACED = ["cifar10_standardized.gin", "deeplab_video.gin", "detection.gin", "simclr.gin"]
@@ -33,7 +35,9 @@ EVALUATED = {
     "cifar10_standardized": 0.0,
     "deeplab": 51.0,
     "fixmatch": 2 * GREY - 1,
-    **dict.fromkeys(["imagenet_inception", "imagenet_resnet", "imagenet_yolo", "places365", "simclr", "yolo"], GREY),
+    **dict.fromkeys(
+        ["imagenet_inception", "imagenet_resnet", "imagenet_yolo", "places365", "simclr", "ssd", "yolo"], GREY
+    ),
 }
 
 
@@ -78,9 +82,9 @@ def test_each_preset_evaluates_a_flat_image_to_its_worked_value(preset):
     assert_close(found, np.broadcast_to(expected, [24, 24, 3]), atol=1e-4)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [*PRESETS, *OTHER_FORMS])
 def test_each_preset_saves_its_config(preset):
-    pipe = load(preset)
+    pipe = ginfeed.load(preset, data="shapes:", batch_size=2)
     for saved in (pipe.config_str(), pipe.to_config_dict()):
         assert ginfeed.load(bindings=saved).fingerprint == pipe.fingerprint
 

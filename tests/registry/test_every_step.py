@@ -17,6 +17,8 @@ TWO = "[@augment.invert(), @augment.posterize()]"
 # For an augmenter that has parameters with no default, or whose defaults would leave much of it untried.
 PARAMETERS = {
     **{name: {"size": 10} for name in ("resize", "resize_to_cover", "crop_or_pad", "ten_crop")},
+    **{name: {"size": 10} for name in ("cover_and_crop", "spaced_crops")},
+    "resize_to_patches": {"patch_size": 4, "length": 9},
     **{name: {"steps": TWO} for name in ("maybe", "one_of", "random_order")},
     "affine": {"degrees": (-9, 9), "method": "random"},
     "augmix": {"op": "@augment.solarize_add()"},
@@ -31,11 +33,21 @@ PARAMETERS = {
 }
 # The fields that an augmenter needs besides the image.
 FIELDS = {"drop_small_boxes": ["boxes", "boxes_valid"], "join_frames": ["prev_image"]}
+FIELDS |= {"iou_crop": ["boxes", "boxes_valid"]}
 FIELDS |= {"tighten_boxes": ["boxes", "boxes_valid", "boxes_mask"]}
 # These draw the size of their result. So a resize follows them, and XLA cannot compile them with it.
-DRAW_THEIR_SIZE = ("area_crop", "quarter_turn", "random_scale")
+DRAW_THEIR_SIZE = (
+    "area_crop",
+    "cover_and_crop",
+    "iou_crop",
+    "quarter_turn",
+    "random_scale",
+    "resize_to_patches",
+    "zoom_out",
+)
 
 AUGMENTERS = {entry.short_name: entry for entry in built_in("augment") if not entry.makes_branches}
+del AUGMENTERS["patchify"]  # no step may follow it. test_presets.py streams it in naflex.gin
 DATA = ginfeed.from_arrays(
     train={"image": noise(10, 12, 16), "prev_image": noise(10, 12, 16, 1), "boxes": [[[0, 0, 2, 9], [1, 1, 7, 7]]] * 10}
     | {"boxes_mask": np.moveaxis(noise(10, 12, 16), 3, 1)[:, :2] > 250}
@@ -174,13 +186,15 @@ LABEL_STEPS = """
 Pipeline.decode = [@decode.image(), @decode.mask()]
 Pipeline.labels = [@label.offset(), @label.remap(), @label.noise(), @label.ids(), @label.rename_fields(),
                    @label.drop_fields(), @label.one_hot(), @label.multi_hot(), @label.smooth(), @label.crop_masks(),
-                   @label.keep_fields()]
+                   @label.caption(), @label.tokenize(), @label.keep_fields()]
+FIELD_KINDS = {'caption': 'text'}
+tokenize.tokenizer = None
 offset.by = 1
 remap.table = {1: 0, 2: 1, 3: 2, 4: 3, 5: 0}
 noise.rate = 0.5
 rename_fields.names = {'element_id': 'id'}
 drop_fields.names = ['position']
-keep_fields.names = ['image', 'mask', 'label', 'id', 'boxes_mask']
+keep_fields.names = ['image', 'mask', 'label', 'id', 'boxes_mask', 'caption']
 crop_masks.size = 4
 MAX_BOXES = 2
 """
@@ -207,10 +221,11 @@ def test_augmenters_that_are_fused_or_join_images_keep_the_promises_in_a_chain()
 
 @pytest.mark.slow
 def test_each_decoder_and_label_transform_keeps_the_promises():
-    assert all(f"@{entry.name}()" in LABEL_STEPS for entry in built_in("decode", "label"))
+    entries = [entry for entry in built_in("decode", "label") if not entry.takes]  # test_contract.py has clips
+    assert all(f"@{entry.name}()" in LABEL_STEPS for entry in entries)
     images = {"image": noise(10), "mask": noise(10, seed=1)[..., :1] % 5}
     files = {name: [tf.io.encode_png(image).numpy() for image in each] for name, each in images.items()}
-    data = ginfeed.from_arrays(train={**files, **OBJECTS, "label": [0, 1, 2, 3, 4] * 2})
+    data = ginfeed.from_arrays(train={**files, **OBJECTS, "label": [0, 1, 2, 3, 4] * 2, "caption": [["a", "b"]] * 10})
     check_step("label.noise", data=data, bindings=LABEL_STEPS)
 
 

@@ -76,6 +76,8 @@ def _summary_lines(report: "Report") -> list[str]:
     for name, split in report.splits.items():
         sides = "".join(f", {side} {low} to {high} (median {mid})" for side, (low, mid, high) in split.sizes.items())
         lines.append(f"{name}: {split.examples:,} examples, {split.bytes / 1e6:,.1f} MB{sides}")
+        if split.buckets:
+            lines.append("  Buckets: " + ", ".join(f"{count:,} of {shape}" for shape, count in split.buckets.items()))
     counts = {name: split.class_counts for name, split in report.splits.items() if split.class_counts}
     classes = sorted(set().union(*counts.values()))
     if len(classes) > _MAX_CLASSES:

@@ -96,7 +96,8 @@ def _advice(loader: SplitLoader, costly: Sequence[StageTime], busy_cores: float)
             "Cores are idle: they wait for storage, for Python or for another program. If it is storage, bind "
             "CACHE = True where the split fits in memory, or read shards with Pipeline.order = @order.block_shuffle()."
         )
-    images = [spec for name, spec in loader.element_spec.items() if loader.kind(name) == "image"]
-    if sum(spec.shape[1:].num_elements() * 4 for spec in images if spec.dtype == tf.float32) >= _LARGE_IMAGE_BYTES:
+    plan = loader.plan
+    images = [x for name, x in plan.fields.items() if loader.kind(name) == "image" and x.dtype == tf.float32]
+    if sum(4 * image.count(plan.most_pixels) for image in images) >= _LARGE_IMAGE_BYTES:
         yield "DTYPE = 'bfloat16' halves the bytes that are written and copied to the accelerator."
     yield "For more than these cores can give, use remote workers: see `ginfeed serve --help`."

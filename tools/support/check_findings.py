@@ -93,6 +93,10 @@ def _check_split(engine: Engine, split: str, report: Report, first_seen: dict[by
     for name, sides in zip(("height", "width"), zip(*sizes, strict=True), strict=False):
         summary.sizes[name] = min(sides), statistics.median_low(sides), max(sides)
     summary.class_counts = dict(sorted(counts.items()))
+    shapes = engine.config.shapes(engine.data.default_training(split) is not False)
+    if shapes and shapes.are_buckets and sizes:
+        numbers, totals = np.unique(shapes.buckets_of(np.array(sizes)), return_counts=True)
+        summary.buckets = {"{}x{}".format(*shapes.sizes[n]): int(x) for n, x in zip(numbers, totals, strict=True)}
     report.splits[split] = summary
     if split == "train" and has_labels and len(counts) == counts.total() == summary.examples >= _MANY_CLASSES:
         report.add("class_per_example", split, f"each of its {len(counts):,} examples has a class of its own.")

@@ -70,6 +70,7 @@ class Summary:
     bytes: int = 0  # of the images
     sizes: dict[str, tuple[int, int, int]] = dataclasses.field(default_factory=dict)  # minimum, median, maximum
     class_counts: dict[int, int] = dataclasses.field(default_factory=dict)  # examples that have or show each class
+    buckets: dict[str, int] = dataclasses.field(default_factory=dict)  # examples in each, by HEIGHTxWIDTH
 
 
 @dataclasses.dataclass

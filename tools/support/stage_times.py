@@ -38,7 +38,7 @@ def measure(loader: SplitLoader) -> Iterator[StageTime]:
     )
     step, first = SymbolicTensor([], tf.int64), tf.constant(0, tf.int64)
     seconds, values = _time_per_batch(lambda given: stream.read(stream.locate(given[step])), {step: first})
-    count = len(values[plan.opened])
+    count, shared = len(values[plan.opened]), shared | stream.shape_of(stream.locate(first))
     yield StageTime((), seconds / count * 1e6)
 
     if stages.early:

@@ -28,6 +28,7 @@ BOX_KINDS = ("boxes", "keypoints", "per_box")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 _USUAL_MASKS = ("mask", "prev_mask", "next_mask")  # presets ask for these, and test sets lack them
+_CAPTION_KEYS = (*file_fields.CAPTION_KEYS, "txt", "json/caption", "json/captions", "image/caption")
 _DTYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 _MAX_KEYS_LISTED = 60
 
@@ -62,7 +63,8 @@ class ParseOptions:
         )
         flags = [flag for flag in self.box_flags if self.key(flag, default_keys.get(flag, ()), present) in present]
         for field in [*fields, *(flags if "boxes" in fields else [])]:
-            key, kind = self.key(field, default_keys.get(field, ()), present), kind_in(fields, field)
+            kind, usual = kind_in(fields, field), default_keys.get(field, ())
+            key = self.key(field, _CAPTION_KEYS if (field, kind) == ("caption", "text") else usual, present)
             if key is None:
                 continue
             if key in present:
@@ -161,7 +163,7 @@ def example_parser(
                 example[field] = options.labels(
                     checked(values, has_label, f"the record has no label under '{key}'."), key
                 )
-            elif has_frames and kinds[field] in PER_PIXEL:
+            elif kinds[field] == "text" or (has_frames and kinds[field] in PER_PIXEL):
                 example[field] = values
             elif field in row_shapes:
                 width = math.prod(row_shapes[field])

@@ -153,7 +153,7 @@ class TarSplit(Split):
         )
         example = {}
         for (field, spec), value in zip(specs.items(), values, strict=True):
-            value = tf.reshape(checked(value, is_read, message), [-1] if field in LABELS else spec.shape)
+            value = tf.reshape(checked(value, is_read, message), [-1 if side is None else side for side in spec.shape])
             example[field] = self._options.labels(value, self._keys[field]) if field in LABELS else value
         return example
 

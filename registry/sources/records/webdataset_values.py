@@ -55,6 +55,8 @@ def spec(fields: Sequence[str], field: str, first: object, where: str) -> tf.Ten
     """The dtype and shape of a field, given its value in the first sample."""
     if field in LABELS:
         return tf.TensorSpec([None], tf.int64)
+    if field in file_fields.texts(fields):
+        return tf.TensorSpec([None], tf.string)
     if isinstance(first, bytes | str) or file_fields.is_file(fields, field):
         file_fields.warn_of_undecoded(fields, field, first, where)
         return tf.TensorSpec([], tf.string)
@@ -69,7 +71,13 @@ def array(field: str, value: object, expected: tf.TensorSpec) -> np.ndarray:
         if (labels := labels_in(value)) is None:
             raise DataError(f"'{field}' is {reprlib.repr(value)}, and a label must be a whole number.")
         return np.array(labels, np.int64)
-    if expected.dtype == tf.string:
+    if expected.dtype == tf.string and expected.shape.rank:  # the choices of a text
+        choices = value if isinstance(value, list) else [] if value is None else [value]
+        if all(isinstance(each, bytes | str) for each in choices):
+            return np.array(
+                [(x.encode(errors="replace") if isinstance(x, str) else x).strip() for x in choices], object
+            )
+    elif expected.dtype == tf.string:
         if isinstance(value, bytes | str):
             return np.array(value.encode(errors="replace") if isinstance(value, str) else value, object)
     elif (numbers := _numbers(value)) is not None:

@@ -207,7 +207,7 @@ def check_kinds(patterns: Iterable[str], fields: Sequence[str]) -> None:
     """Raises for a pattern whose files nothing would decode. Those of a field that is declared 'other' stay bytes."""
     for field in patterns:
         is_known = field == "boxes" or file_fields.is_file(fields, field)
-        if not is_known and file_fields.declared(fields).get(field) != "other":
+        if not is_known and file_fields.declared(fields).get(field) not in ("text", "other"):
             raise ConfigError(
                 f"source.folder.patterns has the field '{field}', and nothing says what its files are. "
                 f"{file_fields.how_to_declare(fields, field)} {suggest(field, _USUAL_FIELDS, 'usual fields')}"

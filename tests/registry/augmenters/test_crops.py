@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from step_support import IMAGE, assert_close, augmented
+from step_support import IMAGE, assert_close, augmented, eagerly
+
+import ginfeed
 
 
 def test_pad_crop_matches_numpy_on_a_wide_image(pin):
@@ -36,3 +38,16 @@ def test_area_crop_matches_worked_windows(pin):
     assert_close(augmented("area_crop"), IMAGE[3:15, 5:20])
     pin(top=0, left=0)
     assert_close(augmented("area_crop", min_cover=0.5), IMAGE)  # 12 by 15 is a third, so every attempt is rejected
+
+
+def test_spaced_crops_matches_numpy():
+    expected = [IMAGE[:, left : left + 20] for left in (0, 4, 8)]
+    assert_close(augmented("spaced_crops", size=20), expected)
+
+
+def test_a_pixel_mask_marks_the_padding_and_nothing_may_move_after_it():
+    lines = ["pad_to_size.size = (24, 30)", "pad_to_size.mask = True"]
+    mask = eagerly("@augment.pad_to_size()", *lines, image=IMAGE[None])["pixel_mask"][0]
+    np.testing.assert_array_equal(mask, np.pad(np.ones([20, 28], bool), [(0, 4), (0, 2)]), strict=True)
+    with pytest.raises(ginfeed.ConfigError, match="Put it before that step"):
+        eagerly("@augment.pad_to_size(), @augment.flip()", *lines, image=IMAGE[None])

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 from step_support import IMAGE, assert_close, augmented, eagerly
+
+from ginfeed.registry.augmenters import resizing
 
 
 def with_aligned_corners(size):
@@ -44,3 +47,18 @@ def test_keep_resized_matches_numpy():
 def test_resize_matches_tf_image(method, antialias):
     expected = tf.image.resize(IMAGE, (9, 37), method, antialias=antialias)
     assert_close(augmented("resize", size=(9, 37), method=method, antialias=antialias), expected, atol=0.02)
+
+
+def test_cover_and_crop_matches_pillow(pin):
+    pin(corner=[0, 3])
+    row = eagerly("@augment.cover_and_crop()", "cover_and_crop.size = (12, 10)", image=IMAGE[None])
+    resized = np.asarray(Image.fromarray(IMAGE).resize((17, 12), Image.Resampling.BICUBIC))  # 28 * 12 / 20 is 16.8
+    assert_close(row["image"][0], resized[:, 3:13], atol=1)
+    assert (row["original_size"].tolist(), row["crop_corner"].tolist()) == ([[20, 28]], [[0, 3]])
+
+
+def test_the_detr_rule_gives_the_sizes_of_transformers_when_compiled():
+    reference = pytest.importorskip("transformers.image_transforms").get_size_with_aspect_ratio
+    compiled = tf.function(lambda size: resizing._detr_size(tf.unstack(size), 800, 1333), jit_compile=True)
+    for size in [(800, 900), (800, 1400), (640, 640), *np.random.RandomState(0).randint(100, 2000, [500, 2]).tolist()]:
+        assert tuple(map(int, compiled(tf.constant(size)))) == reference(size, 800, 1333), size

@@ -66,7 +66,9 @@ def outcome(entry, arguments, is_traced):
         example["image"] = example["image"] / np.float32(255)
     if entry.family == "mix":
         example["label"] = np.eye(2, 3, dtype=np.float32)[rows]
-    if "boxes" in entry.name:
+    if entry.name == "label.caption":
+        state.kinds["caption"], example = "text", {"caption": "a, b, c, d"}
+    if "boxes" in entry.name or entry.name == "augment.iou_crop":
         example |= {"boxes": np.float32([[0, 0, 0.5, 9], [1, 1, 7, 7]]), "boxes_valid": np.ones(2, bool)}
     if entry.name == "augment.random_crop":
         example["mask"] = np.int32(example["image"][..., :1] % 2)
@@ -91,4 +93,7 @@ def outcome(entry, arguments, is_traced):
 def test_a_constant_schedule_gives_what_its_number_does(entry, name, number, schedule):
     found, expected = outcome(entry, {name: schedule}, True), outcome(entry, {name: number}, False)
     for one, other in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
-        np.testing.assert_allclose(np.asarray(one, float), np.asarray(other, float), atol=1e-3, strict=True)
+        if one.dtype == tf.string:
+            assert one == other
+        else:
+            np.testing.assert_allclose(np.asarray(one, float), np.asarray(other, float), atol=1e-3, strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
+from ginfeed.registry.sources.formats import caption_files
 from ginfeed.registry.sources.formats.table import MISSING_VALUE, Cell, Column, as_text
 
 ColumnType = Literal["int", "float", "str"]
@@ -87,6 +88,12 @@ class FieldReader(NamedTuple):
             values[is_missing], is_missing[:] = self.missing_value, False
         lacks_any = np.asarray(is_missing.reshape(rows, math.prod(shape)).any(1))
         return Field(heading, values.reshape(rows, *shape), lacks_any, where)
+
+
+def text_choices(column: Column) -> np.ndarray:
+    """A text field, in which a list of any length holds an example's choices."""
+    lists = [cell if isinstance(cell, list) else [cell] for cell in column.cells()]
+    return caption_files.as_choices([list(map(as_text, each)) for each in lists])
 
 
 def _check_points_are_decimal(cells: Sequence[str], column: Column) -> None:

@@ -15,7 +15,7 @@ from ginfeed.registry.sources.formats import unread
 from ginfeed.registry.sources.formats.table import Column, Table, listed
 from ginfeed.registry.sources.layouts.base import Layout
 from ginfeed.registry.sources.layouts.csv import metadata, objects, paths, runs
-from ginfeed.registry.sources.layouts.csv.fields import ColumnType, FieldReader
+from ginfeed.registry.sources.layouts.csv.fields import ColumnType, FieldReader, text_choices
 from ginfeed.registry.sources.layouts.csv.labels import CLASS_NAMES, LabelColumns, LabelEncoder
 from ginfeed.registry.sources.layouts.csv.tables import Tables
 from ginfeed.registry.sources.manifest import DRAWN_MASK, HASH, ROW, Manifest
@@ -150,7 +150,9 @@ class Csv(Layout):
             paths.check_duplicates_agree(manifest, tables.images, labels)
             manifest = manifest.with_values("label", labels)
         for name, column in by_field.items():
-            if column:
+            if column and name in file_fields.texts(fields):
+                manifest = manifest.with_values(name, text_choices(column)[rows])
+            elif column:
                 field = self._reader.of_column(column, name)
                 if is_strict and all(column.indices[part.table] is None for part in parts):
                     _report_absent(self.location, split, name, is_refused=bool(field.is_missing[rows].any()))
@@ -228,6 +230,8 @@ class Csv(Layout):
                 )
             if name in _declared_files(fields):
                 found[name] = self._tables.named(name, f"{name}_file_name", f"{name}_path")
+            elif name == "caption" and name in file_fields.texts(fields):
+                found[name] = self._tables.named(name) or self._tables.named(*file_fields.CAPTION_KEYS)
             elif name not in _OWN_FIELDS and not _is_about_boxes(name):
                 found[name] = self._tables.named(name)
         return found

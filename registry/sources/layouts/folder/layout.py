@@ -12,7 +12,7 @@ from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import ANNOTATED_SIZE, kind_in
 from ginfeed.registry.sources import columns, file_fields, storage
-from ginfeed.registry.sources.formats import box_files
+from ginfeed.registry.sources.formats import box_files, caption_files
 from ginfeed.registry.sources.layouts.base import Layout, UnclearFolderError
 from ginfeed.registry.sources.layouts.folder import frames
 from ginfeed.registry.sources.manifest import ANNOTATION, CLASS, DRAWN_MASK, MORE_MASKS, Manifest, path_hashes
@@ -53,7 +53,8 @@ class Folder(Layout):
         manifest = self._with_files(split, list(files.patterns))
         if _have_classes(images):
             manifest = manifest.with_columns({CLASS: columns.of_chunks(each.column("class") for each in images)})
-        return self._with_blank_masks(self._with_boxes(split, manifest.ordered()), fields)
+        manifest = self._with_texts(self._with_boxes(split, manifest.ordered()), fields, is_strict=False)
+        return self._with_blank_masks(manifest, fields)
 
     def manifest(self, split: str, fields: Sequence[str]) -> Manifest:
         self._check(split, fields)
@@ -68,7 +69,7 @@ class Folder(Layout):
                 notices.unused(self.location, f"{text}, as the pipeline does not ask for '{field}'.")
         if "label" in fields and _have_classes(images):
             manifest = manifest.with_values("label", self._labels(images))
-        manifest = self._with_boxes(split, manifest.ordered())
+        manifest = self._with_texts(self._with_boxes(split, manifest.ordered()), fields, is_strict=True)
         if "prev_image" in fields and "prev_image" not in manifest:
             manifest = frames.with_previous(manifest, fields)
         for field in fields:
@@ -128,6 +129,25 @@ class Folder(Layout):
                 more = ["\0".join(found.rivals.get(path, ())) for path in paths]
                 manifest = manifest.with_columns({MORE_MASKS: columns.of_texts(more)})
         return frames.with_all_frames(manifest, files.frames)
+
+    def _with_texts(self, manifest: Manifest, fields: Sequence[str], *, is_strict: bool) -> Manifest:
+        """With each text field's choices in place of its files. A caption with no pattern lies beside its image."""
+        for field in file_fields.texts(fields):
+            if field in manifest.files:
+                paths = list(manifest.paths(field))
+            elif field == "caption":
+                paths = caption_files.beside(self._prefix, list(manifest.paths()))
+            else:
+                continue
+            bare = [image for image, path in zip(manifest.paths(), paths, strict=True) if not path]
+            if bare and is_strict:
+                raise DataError(
+                    f"{self._prefix}{min(bare)} has no {field} ({len(bare):,} of {len(paths):,} images have none). Put "
+                    "a .txt file of the same name beside it, which may be empty. If the files lie elsewhere, bind "
+                    f"source.folder.patterns = { {'image': 'images/{name}.*', field: 'captions/{name}.txt'} }"
+                )
+            manifest = manifest.without([field]).with_values(field, caption_files.read(self._prefix, paths))
+        return manifest
 
     def _with_blank_masks(self, manifest: Manifest, fields: Sequence[str]) -> Manifest:
         if self._missing_mask is None or not any(kind_in(fields, field) == "mask" for field in manifest.files):
