@@ -158,6 +158,7 @@ class Planner:
     def _plan_for(self, size: tuple[int, int] | None, defaults: Mapping[str, np.ndarray] | None = None) -> Plan:
         """The phases of planning. `defaults` are those of the inputs that steps declare."""
         state, metadata = self.new_state(), row_metadata.symbolic_metadata()
+        state.is_in_stream = self._needs_fixed_shapes
         inputs = {k: SymbolicTensor(x.shape, tf.as_dtype(x.dtype), shared=True) for k, x in (defaults or {}).items()}
 
         reader, row = self._trace_read()

@@ -143,7 +143,7 @@ class StepRunner:
         """All that is left to do for one example, bar mixing and casting."""
         state, mixers = self._state, [step for step in config.steps["mix"] if step.entry.family == "mix"]
         shapes = config.shapes(state.training)
-        if shapes and shapes.are_buckets:
+        if shapes and shapes.are_buckets and not state.is_in_stream:
             self._default_to_own_bucket(shapes)
         self.augment(config.steps["train" if state.training else "eval"])
         if state.branches and state.training and mixers:

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from ginfeed.data.selection import MixedSelection, Selection
 from ginfeed.registry.core import hashing
-from ginfeed.registry.orders.shuffle import permute
 
+_BLOCK = 13  # steps. It is a prime, so that every stride goes through them all
 _MOST_WEIGHT = 2**30  # in all, so that the product of two weights fits in int64
 
 
@@ -48,10 +48,11 @@ class Groups:
         return tf.cast(tf.gather(self._members, tf.gather(self._starts, groups) + members), tf.int64)
 
     def dealt(self, steps: tf.Tensor, rows: tf.Tensor, batch_size: int, key: tf.Tensor) -> Dealt:
-        """Deals out training steps and their rows. Each epoch's steps are shuffled, so that shapes come at random."""
-        length = max(int(self._sizes.sum()) // batch_size, 1)
-        epochs = steps // length
-        turns = epochs * length + permute(steps % length, length, hashing.fold(key, epochs))
+        """Deals out training steps and their rows. Neighbouring steps are shuffled, so that shapes show no pattern."""
+        blocks = steps // _BLOCK
+        bits = tf.cast(hashing.shift_right(hashing.fold(key, blocks), 1), tf.int64)
+        stride, shift = bits % (_BLOCK - 1) + 1, bits // _BLOCK % _BLOCK
+        turns = blocks * _BLOCK + (steps % _BLOCK * stride + shift) % _BLOCK
         count = len(self._weights)
         buckets, turns = _deal(turns, self._weights.sum(1), tf.zeros_like(turns), count, hashing.named(key, "buckets"))
         positions, first = turns * batch_size + rows, buckets * self._sources
@@ -108,6 +109,6 @@ def _deal(
     if count == 1:
         return first, turns
     turns, takers, _ = tf.while_loop(
-        lambda *_: True, halve, (turns, first, first + count), maximum_iterations=(count - 1).bit_length()
+        lambda _, low, high: tf.reduce_any(high - low > 1), halve, (turns, first, first + count)
     )
     return takers, turns

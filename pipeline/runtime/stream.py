@@ -4,6 +4,7 @@ The unit of work is a bundle of consecutive steps. It is one step, unless batche
 one through tf.data costs more than computing it.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -40,21 +41,35 @@ class Stages:
 
     def __init__(self, plan: Plan, read: Read) -> None:
         self.plan, self.read = plan, read
+        self._on_batch = [node for node in plan.nodes if _takes_batches(node, plan)]
+        last = program.needs(self._on_batch, plan.wanted)
+        plan = dataclasses.replace(plan, nodes=[node for node in plan.nodes if node not in self._on_batch])
         self.early, own, late = xla.numbers_apart(plan.nodes[: plan.per_example])
         self.looped = [*late, *plan.nodes[plan.per_example :]]
-        guarded, wanted = (
-            sum(node in own for node in plan.nodes[: plan.guarded]),
-            program.needs(self.looped, plan.wanted),
-        )
+        guarded, wanted = sum(node in own for node in plan.nodes[: plan.guarded]), program.needs(self.looped, last)
         self.draw = xla.loop(self.early, program.needs(own, wanted))
         self.runner = RowRunner(own, guarded, wanted, plan.opened) if own else None
-        self.loop = in_place.loop_rows(self.looped, plan.wanted)
+        self._loop = in_place.loop_rows(self.looped, last)
         self.mixers: list[RowsFunction] = [
             in_place.loop_rows(each.nodes, each.wanted)
             if each.can_loop
             else functools.partial(in_place.map_rows, xla.compiled_in_runs(each.nodes, each.wanted), each.wanted)
             for each in (plan.mixing.passes if plan.mixing else ())
         ]
+
+    def loop(self, values: Values, count: int, step: tf.Tensor) -> Values:
+        """Runs the nodes that come after the runner's."""
+        values = self._loop(values, count, step)
+        for node in self._on_batch:
+            made = self.plan.state.for_batches[node.name](values[node.inputs[0]])
+            values = values | dict(zip(node.outputs, made, strict=True))
+        return values
+
+
+def _takes_batches(node: program.Node, plan: Plan) -> bool:
+    """Whether a step has a function for all rows at once, and no other node waits for it."""
+    is_read = any(set(node.outputs) & set(other.inputs) for other in plan.nodes)
+    return node.name in plan.state.for_batches and [x.shape.rank for x in node.inputs] == [0] and not is_read
 
 
 class Stream:

@@ -15,7 +15,7 @@ from ginfeed.registry.core.errors import ConfigError
 from ginfeed.registry.core.parameters import DECIDES_A_SHAPE, Between, TextFile
 from ginfeed.registry.core.tensor_types import Example
 from ginfeed.registry.labels.captions import first_of, text_field
-from ginfeed.registry.steps.context import Context
+from ginfeed.registry.steps.context import Context, running_step, state_of
 
 _FILE, _CONFIGS = "tokenizer.json", ("tokenizer_config.json", "special_tokens_map.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?(?<!\.json)")
@@ -86,14 +86,23 @@ def tokenize(
         return example
     encoder, pad_id = _encoder(tokenizer.text, length, pad_id)
 
-    def encoded(data: np.ndarray) -> np.ndarray:
-        ids = encoder.encode(data[0].decode(errors="replace")).ids
-        return np.array([len(ids), *ids, *[pad_id] * (length - len(ids))], np.int32)
+    def counted_ids(texts: np.ndarray) -> np.ndarray:
+        rows = np.full([len(texts), 1 + length], pad_id, np.int32)
+        for row, data in zip(rows, texts, strict=True):
+            ids = encoder.encode(data.decode(errors="replace")).ids
+            row[: 1 + len(ids)] = len(ids), *ids
+        return rows
 
-    counted = tf.ensure_shape(tf.numpy_function(encoded, [text[None]], tf.int32, stateful=False), [length + 1])
+    def masks_and_ids(texts: tf.Tensor) -> list[tf.Tensor]:
+        rows = tf.numpy_function(counted_ids, [texts], tf.int32, stateful=False)
+        rows = tf.ensure_shape(rows, [texts.shape[0], 1 + length])
+        return [tf.cast(tf.range(length) < rows[:, :1], tf.int32), rows[:, 1:]]
+
+    mask, ids = (rows[0] for rows in masks_and_ids(text[None]))
+    # A call of Python for each row would cost a fifth of a photo's time.
+    state_of(ctx).for_batches[running_step(ctx).name] = masks_and_ids  # type: ignore[union-attr]
     ctx.declare(f"{prefix}attention_mask", "other")
-    mask = tf.cast(tf.range(length) < counted[0], tf.int32)
-    return {**example, f"{prefix}input_ids": counted[1:], f"{prefix}attention_mask": mask}
+    return {**example, f"{prefix}attention_mask": mask, f"{prefix}input_ids": ids}
 
 
 @functools.lru_cache(maxsize=4)

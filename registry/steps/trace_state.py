@@ -71,9 +71,12 @@ class TraceState:
     own_index: Callable[[tf.Tensor], tf.Tensor] = lambda record: record  # in a mixture, it gives that in the source
     scales: Mapping[str, int] = dataclasses.field(default_factory=dict)  # FIELD_SCALES
     clip: Clip | None = None  # set by `decode.clip`
+    is_in_stream: bool = False  # whether the rows' metadata has their batch's shape
     batch_sides: list[ImageSize] = dataclasses.field(default_factory=list)  # the tensors that a `BatchShape` has given
     has_batch_shape: bool = False  # whether the last transform that set a size set those
     fixed_by: str = ""  # names a step that has tied a field to the pixels' places, so that none may move
+    # By a step's name: what gives its new fields, in the order of their names, from one scalar of every row at once.
+    for_batches: dict[str, Callable[[tf.Tensor], Sequence[tf.Tensor]]] = dataclasses.field(default_factory=dict)
     dense_images: frozenset[str] = frozenset()  # dense fields that came as uint8, which are padded as images are
     masks_have_own_size: bool = False  # whether `boxes_mask` was seen to differ in size from the image
     has_boxes: bool = False  # as it was decoded

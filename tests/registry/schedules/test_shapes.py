@@ -43,7 +43,7 @@ def test_two_buckets_by_ratio_part_the_wide_images_from_the_others():
 def test_each_bucket_has_its_share_of_steps_and_goes_through_its_own_stream(sizes, batch_size, periods):
     count = sum(sizes)
     groups = Groups(Selection("train", None, [range(count)], buckets=np.repeat(np.arange(len(sizes)), sizes)))
-    period = count * max(count // batch_size, 1)
+    period = count * 13  # steps are shuffled in blocks of 13
     steps = tf.range(period, dtype=tf.int64) + periods * period
     dealt = groups.dealt(steps, tf.zeros_like(steps), batch_size, tf.constant(np.uint64(5)))
     for bucket, size in enumerate(sizes):
@@ -72,11 +72,11 @@ def assert_in_own_bucket(batch):
 def test_every_example_comes_equally_often_in_its_own_bucket(pipe):
     assert pipe.info("train").shapes == ((32, 16), (24, 24), (16, 32))
     assert pipe.info("train").element_spec["image"].shape.as_list() == [3, None, None, 3]
-    batches = take(pipe, 15, start_step=15 * 10**8)
+    batches = take(pipe, 15 * 13, start_step=15 * 13 * 10**7)
     for batch in batches:
         assert_in_own_bucket(batch)
     counts = collections.Counter(index for batch in batches for index in batch["index"].tolist())
-    assert counts == dict.fromkeys(range(15), 3)
+    assert counts == dict.fromkeys(range(15), 3 * 13)
 
 
 def test_evaluation_gives_each_once_and_transform_takes_the_same_bucket(pipe):

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.text import nfc
-from ginfeed.registry.sources import listing
-from ginfeed.registry.sources.formats import unread
+from ginfeed.registry.sources import file_fields, listing
+from ginfeed.registry.sources.formats import caption_files, unread
 from ginfeed.registry.sources.layouts.base import Doubt, UnclearFolderError
 from ginfeed.registry.sources.layouts.folder.layout import CLASS_NAMES, Folder
 from ginfeed.registry.sources.layouts.folder.tree import Tree
@@ -150,8 +150,10 @@ class UsualFolder(Folder):
         start = f"{prefix}{{class}}/" if names else prefix
         shown = " with ".join(start + pattern.text for pattern in files.patterns.values())
         notices.understood(root, f"The split '{split}' is {shown}.")
-        if files.unmatched:
-            notices.unused(root, f"These are left out of '{split}': {listing.summary(files.unmatched)}.")
+        captions = caption_files.EXTENSIONS if "caption" in file_fields.texts(fields) else ()
+        left_out = [path for path in files.unmatched if not path.lower().endswith(captions)]
+        if left_out:
+            notices.unused(root, f"These are left out of '{split}': {listing.summary(left_out)}.")
         self._check_arrays(split)
         self._check_tables(split, fields)
         if "label" not in fields or not names:
