@@ -28,13 +28,17 @@ nav:
       - Overview: index.md
       - Tutorial: tutorial.md
       - Configs: config.md
+      - Common steps: common-steps.md
   - Jobs:
       - Classification: classification.md
       - Self-supervised learning: self-supervised.md
       - Segmentation: segmentation.md
       - Detection: detection.md
+      - Images with text: text.md
+      - Video: video.md
+      - Tiles and pairs: tiles.md
       - Other kinds of image: images.md
-      - Mixing and selecting data: mixing.md
+      - Mixing, selecting and batching: mixing.md
       - Scaling out: scaling.md
       - Serving: serving.md
       - Plugins: plugins.md

@@ -1,4 +1,4 @@
-"""Writes the pages that come from the source: api.md, presets.md and steps.md. Run it with `make docs`."""
+"""Writes the pages that come from the source: api.md, commands.md, presets.md and steps.md. Run it with `make docs`."""
 
 import inspect
 import re
@@ -6,12 +6,16 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from absl import flags
+
 import ginfeed
 from ginfeed.api import Info
 from ginfeed.config.gin_search import PRESETS
 from ginfeed.debug.explanation import Explanation
 from ginfeed.registry.core import catalog
+from ginfeed.tools import cli
 from ginfeed.tools.commands import list as list_command
+from ginfeed.tools.support import check_report, invocation
 
 WIDTH = 120
 
@@ -62,11 +66,21 @@ PRESET_SECTIONS = {
 }
 
 
+COMMANDS_PREFACE = """\
+# Commands
+
+<!-- Written by `make docs`. To change it, edit the files in tools/commands/. -->
+
+The `ginfeed` command takes the same gin files as `ginfeed.load`, and flags in absl's syntax.
+`ginfeed SUBCOMMAND --help` prints what is on this page. A mistake prints a message, and exits with 1."""
+
+
 def pages() -> dict[str, str]:
     """The text of each generated page, by its file's name."""
     built_in = [e for e in catalog.entries().values() if e.function.__module__.startswith("ginfeed.registry.")]
     blocks = {
         "api.md": api(),
+        "commands.md": commands(),
         "presets.md": presets(),
         "steps.md": [list_command.markdown(list_command.steps(built_in))],
     }
@@ -86,7 +100,7 @@ def api() -> Iterator[str]:
             if (
                 inspect.isfunction(value) or issubclass(value, tuple) or name == "Stitcher"
             ):  # users construct no other class
-                yield signature(f"{'@' * is_decorator}ginfeed.{name}", value)
+                yield signature(f"{'@' if is_decorator else ''}ginfeed.{name}", value)
             yield from docstring(value)
             if name in INSTANCES:
                 yield from members(value, INSTANCES[name])
@@ -135,6 +149,28 @@ def docstring(value: object) -> Iterator[str]:
 
 def wrapped(text: str, indent: str = "") -> str:
     return textwrap.fill(" ".join(text.split()), WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+
+
+def commands() -> Iterator[str]:
+    invocation.define_common_flags(common := flags.FlagValues())
+    rows = [f"| [`{name}`](#{name}) | {each.summary} |" for name, each in cli.SUBCOMMANDS.items()]
+    yield from (COMMANDS_PREFACE, "\n".join(["| Subcommand | Use it to |", "|---|---|", *rows]))
+    yield from ("## Common flags", "A subcommand refuses those that would do nothing for it.", flag_table(common))
+    for name in cli.SUBCOMMANDS:
+        module, own = cli.module_of(name), flags.FlagValues()
+        module.define_flags(own)
+        prose, examples = re.split(r"\n\nExamples?:\n", inspect.getdoc(module))
+        yield from (f"## {name}", prose, f"```sh\n{textwrap.dedent(examples)}\n```", flag_table(own))
+        if name == "check":
+            kinds = [f"| `{kind}` | {level} | {remedy} |" for kind, (level, remedy) in check_report.KINDS.items()]
+            yield "\n".join(["| Kind of finding | Level | Remedy |", "|---|---|---|", *kinds])
+
+
+def flag_table(values: flags.FlagValues) -> str:
+    rows = ["| Flag | Meaning |", "|---|---|"]
+    for flag in (values[name] for name in values):
+        rows.append(f"| `--{flag.name}` | {' '.join(cli.help_of(flag).split())} |".replace("<", "&lt;"))
+    return "\n".join(re.sub(r"(?<=\w)\|(?=\w)", ", ", row) for row in rows)
 
 
 def presets() -> Iterator[str]:

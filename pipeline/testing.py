@@ -204,9 +204,9 @@ def _standalone_gin(entry: Entry, resizes: bool) -> list[str]:
     scalers = {"0..255": [], "0..1": ["@check/augment.rescale()"], "normalized": ["@check/augment.normalize()"]}
     steps = {"train": min((scalers[pixel_range] for pixel_range in entry.accepted_ranges), key=len)}
     steps.setdefault(_PHASES[entry.family], []).append(f"@{entry.name}()")
-    steps["train"] += ["@check/augment.resize()"] * resizes
+    steps["train"] += ["@check/augment.resize()"] if resizes else []
     lines = [f"Pipeline.{phase} = [{', '.join(names)}]" for phase, names in steps.items()]
-    return [*lines, *["check/augment.resize.size = 64"] * resizes]
+    return [*lines, *(["check/augment.resize.size = 64"] if resizes else [])]
 
 
 def _noise_source(as_files: bool) -> Source:

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 from absl import flags
@@ -59,6 +60,15 @@ def _run(arguments: Sequence[str]) -> int | None:
     return parsed.main(Invocation(parsed.gin_files, parsed.flags))
 
 
+def module_of(subcommand: str) -> ModuleType:
+    return importlib.import_module(f"ginfeed.tools.commands.{subcommand}")
+
+
+def help_of(flag: flags.Flag) -> str:
+    has_default = flag.default is not False and flag.default not in (None, [])
+    return f"{flag.help} Default: {flag.default}." if has_default else flag.help
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse_flags.ArgumentParser(
         prog="ginfeed",
@@ -74,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         title="subcommands", metavar="SUBCOMMAND", prog="ginfeed", parser_class=_Subparser
     )
     for name, subcommand in SUBCOMMANDS.items():
-        module, flag_values = importlib.import_module(f"ginfeed.tools.commands.{name}"), flags.FlagValues()
+        module, flag_values = module_of(name), flags.FlagValues()
         module.define_flags(flag_values)
         define_common_flags(flag_values)
         for omitted in subcommand.omitted_flags:
@@ -94,7 +104,7 @@ class _Subparser(argparse_flags.ArgumentParser):
 
     def __init__(self, *, prog: str, description: str, flag_values: flags.FlagValues, **options: object) -> None:
         for flag in (flag_values[name] for name in flag_values):
-            flag.help += "" if flag.default is False or flag.default in (None, []) else f" Default: {flag.default}."
+            flag.help = help_of(flag)
             flag_values.register_key_flag_for_module(sys.argv[0], flag)  # help lists only the main module's key flags
         super().__init__(
             prog=prog,

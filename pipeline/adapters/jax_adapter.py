@@ -52,9 +52,10 @@ def batches(loader: SplitLoader, request: Request, sharding: Sharding | None) ->
 def _refuse_overflow(field: str, rows: np.ndarray) -> None:
     """Unless its 64-bit mode is on, JAX keeps the low 32 bits of an integer."""
     if rows.dtype.kind in "iu" and (dtype := jax.dtypes.canonicalize_dtype(rows.dtype)) != rows.dtype:
-        for value in rows[rows != rows.astype(dtype)][:1]:
+        too_large = rows[rows != rows.astype(dtype)]
+        if len(too_large):
             raise DataError(
-                f"batch{field} holds {value}, which does not fit in JAX's {dtype}. Start your program with "
+                f"batch{field} holds {too_large[0]}, which does not fit in JAX's {dtype}. Start your program with "
                 "jax.config.update('jax_enable_x64', True), or leave that field out and look it up by `index`."
             )
 

@@ -67,12 +67,17 @@ def conform_fields(fields: Sequence[str]) -> Step:
         absent = [name for name in fields if name not in example and ctx.kind(name) != "label"]
         # A test set may withhold its annotations, but not some of those that go with its boxes.
         optional = () if ctx.training else ("mask", *DENSE) if "boxes" in example else ("mask", *DENSE, *PER_BOX)
-        for name in (name for name in absent if ctx.kind(name) not in optional and name not in _OPTIONAL):
-            hint = f" For a mask of each object, ask for '{INSTANCE_MASKS}'." * (name == "mask" and "boxes" in example)
-            raise DataError(
-                f"The data has no field '{name}'; it gave {', '.join(example) or 'none'}. "
-                f"Check EXTRA_FIELDS and Pipeline.fields.{hint}"
-            )
+        for name in absent:
+            if ctx.kind(name) not in optional and name not in _OPTIONAL:
+                hint = (
+                    f" For a mask of each object, ask for '{INSTANCE_MASKS}'."
+                    if name == "mask" and "boxes" in example
+                    else ""
+                )
+                raise DataError(
+                    f"The data has no field '{name}'; it gave {', '.join(example) or 'none'}. "
+                    f"Check EXTRA_FIELDS and Pipeline.fields.{hint}"
+                )
         state.absent = [name for name in absent if name != "boxes_valid" or "boxes" in absent]
         example = example | {name: _dense(name, example, ctx) for name in ctx.fields(example, *DENSE)}
         is_text = {name: getattr(value, "dtype", None) == tf.string for name, value in example.items()}

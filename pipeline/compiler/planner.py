@@ -252,7 +252,8 @@ class Planner:
     def _trace_pass(
         self, steps: mixing.Pass, is_last: bool, state: TraceState, metadata: RowMetadata, row: Symbols, inputs: Symbols
     ) -> tuple[Symbols, MixingPass]:
-        axis, tracer = [steps.group_size] * bool(steps.group_size), _Tracer()
+        axis = [steps.group_size] if steps.group_size else []
+        tracer = _Tracer()
         own = {x: SymbolicTensor([*axis, *x.shape], x.dtype) for x in program.symbols_in([row, metadata])}
         own_metadata, example = program.fill([metadata, row], own)
         next_table = None if axis else tracer.next_table

@@ -1,5 +1,6 @@
 """Takes one example through the steps of a config, to trace them or to run them at once."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -75,8 +76,9 @@ class StepRunner:
                 self.take([implicit_steps.shift_tiles(step.arguments["jitter"])])
         with faults.running_user_code():
             self.views = [self._apply("fetch", lambda row: dict(fetch(row)), self.example)]
-        for name in set(_RESERVED) & set(self.example):
-            raise DataError(f"The data has a field '{name}', a name that every batch uses already. Rename it.")
+        for name in _RESERVED:
+            if name in self.example:
+                raise DataError(f"The data has a field '{name}', a name that every batch uses already. Rename it.")
 
     def decode(self, decoders: Sequence[Step], config: Config, size: tuple[int, int] | None) -> None:
         """With a `size`, every image is required to have it."""
@@ -362,8 +364,9 @@ def _check_branches(branches: Mapping[str, Sequence[Step]], has_views: bool) -> 
         raise ConfigError("there are views already. Make them inside a branch.")
     if not 0 < len(branches) <= _MAX_BRANCHES or not all(name.isidentifier() for name in branches):
         raise ConfigError(f"it needs 1 to {_MAX_BRANCHES} branches, with names of letters, digits and underscores.")
-    for step in (step for steps in branches.values() for step in steps if step.entry.family != "augment"):
-        raise ConfigError(f"a branch holds only augmenters. Move {step!r} out of it.")
+    for step in itertools.chain(*branches.values()):
+        if step.entry.family != "augment":
+            raise ConfigError(f"a branch holds only augmenters. Move {step!r} out of it.")
 
 
 def stack(values: list[tf.Tensor]) -> tf.Tensor:
@@ -375,8 +378,9 @@ def stack(values: list[tf.Tensor]) -> tf.Tensor:
 def _tensors(example: object) -> Example:
     if not isinstance(example, dict):
         raise ConfigError(f"it must return the example, a dict, and gave {type(example).__name__}.")
-    for name in set(_RESERVED) & set(example):
-        raise ConfigError(f"it sets the field '{name}', a name that every batch uses already. Pick another.")
+    for name in _RESERVED:
+        if name in example:
+            raise ConfigError(f"it sets the field '{name}', a name that every batch uses already. Pick another.")
     return {
         name: value if isinstance(value, LazyImage) else tf.convert_to_tensor(value) for name, value in example.items()
     }

@@ -26,12 +26,13 @@ _SHARD_SOURCES = {"parquet", "tfds", "tfrecord", "webdataset"}
 def as_gin_data(data: GivenData | None) -> object:
     """`load`'s data as the value of DATA, with None for each source object."""
     parts = data if isinstance(data, Mapping) else {"": data}
-    for part in (part for part in parts.values() if not isinstance(part, Source | str | os.PathLike | None)):
-        raise ConfigError(
-            f"data must be a path, 'SOURCE:LOCATION', a source or a dict of those, not {type(part).__name__}. "
-            "For arrays, use ginfeed.from_arrays(train={'image': x, 'label': y}), and for a PyTorch, Hugging "
-            "Face or Grain data set, ginfeed.from_dataset(train=dataset)."
-        )
+    for part in parts.values():
+        if not isinstance(part, Source | str | os.PathLike | None):
+            raise ConfigError(
+                f"data must be a path, 'SOURCE:LOCATION', a source or a dict of those, not {type(part).__name__}. "
+                "For arrays, use ginfeed.from_arrays(train={'image': x, 'label': y}), and for a PyTorch, Hugging "
+                "Face or Grain data set, ginfeed.from_dataset(train=dataset)."
+            )
     values = {name: None if isinstance(part, Source) else part for name, part in parts.items()}
     return values if parts is data else values[""]
 
@@ -54,7 +55,9 @@ def resolve_data(
 
     names = bound if isinstance(bound, dict) else {}
     for macro in ("DATA_WEIGHTS", "DATA_CLASS_NAMES"):
-        for name in sorted((setting[macro] or {}).keys() - names.keys()):
+        unknown = (setting[macro] or {}).keys() - names.keys()
+        if unknown:
+            name = min(unknown)
             hint = suggest(name, names, "sources in a dict")
             raise ConfigError(f"{resolver.where(macro)}: {macro} has '{name}', which DATA has not. {hint}")
     if not isinstance(bound, dict):
@@ -123,4 +126,4 @@ def recognized_as(path: str, *, is_folder_bound: bool = False) -> list[str]:
     kinds = [name for name, recognizes in sources.items() if recognizes(path)]
     if is_folder_bound and not kinds and storage.is_folder(path):
         return ["folder"]  # patterns can name files of any extension
-    return kinds + ["folder"] * (holds_images and _SHARD_SOURCES.issuperset(kinds))
+    return kinds + (["folder"] if holds_images and _SHARD_SOURCES.issuperset(kinds) else [])

@@ -16,7 +16,7 @@ def as_gin(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(as_gin, value))}]"
     if isinstance(value, tuple):
-        return f"({', '.join(map(as_gin, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(as_gin, value))}{',' if len(value) == 1 else ''})"
     if isinstance(value, Mapping):
         return f"{{{', '.join(f'{as_gin(key)}: {as_gin(item)}' for key, item in value.items())}}}"
     if isinstance(value, float) and math.isinf(value):

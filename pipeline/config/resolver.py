@@ -206,11 +206,12 @@ class Resolver:
 
 
 def refuse_schedules(values: Mapping[str, object], where: str) -> None:
-    for key in (key for key, value in values.items() if any(schedules_in(value))):
-        raise ConfigError(
-            f"{where}: {key} cannot be scheduled: only the parameters of decoders, augmenters, label transforms and "
-            "mixers can. Load a pipeline for each value."
-        )
+    for key, value in values.items():
+        if any(schedules_in(value)):
+            raise ConfigError(
+                f"{where}: {key} cannot be scheduled: only the parameters of decoders, augmenters, label transforms "
+                "and mixers can. Load a pipeline for each value."
+            )
 
 
 @functools.cache

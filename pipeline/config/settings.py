@@ -166,7 +166,8 @@ def read_config(
     steps = {phase: resolver.value(f"Pipeline.{phase}", Sequence[Step]) for phase in _PHASES}
     for phase, families in _PHASES.items():
         _check_families(steps[phase], phase, families)
-    for step in (step for step in steps["mix"][:1] if step.entry.family != "mix"):
+    if steps["mix"] and steps["mix"][0].entry.family != "mix":
+        step = steps["mix"][0]
         raise ConfigError(
             f"{step.where}: {step!r} cannot stand in Pipeline.mix before the first mixer. Move it to Pipeline.train."
         )

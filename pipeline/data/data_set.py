@@ -174,9 +174,12 @@ class DataSet:
         ) is not None:
             for name, hits in origins.named(unsure, other).items():
                 texts[name].update(hits.values())
-        for name in (name for name in names if len(texts[name]) > 1):
-            some = sorted(texts[name])[:2]
-            raise ConfigError(f"'{name}' fits {len(texts[name]):,} examples, such as {some}. Give more of its path.")
+        for name in names:
+            if len(texts[name]) > 1:
+                some = sorted(texts[name])[:2]
+                raise ConfigError(
+                    f"'{name}' fits {len(texts[name]):,} examples, such as {some}. Give more of its path."
+                )
         if unknown := [name for name in names if not texts[name]]:
             raise ConfigError(
                 f"no example of any split is called '{min(unknown)}' (names like this: {len(unknown):,}). Mend or "
@@ -208,10 +211,11 @@ def with_classes(source: Source, selectors: Sequence[Step], fields: Collection[s
                 )
             if not wanted or len(set(wanted)) < len(wanted):
                 raise ConfigError("it must name at least one class, and none twice.")
-            for name in (name for name in wanted if known.count(name) != 1):
-                if name in known:
-                    raise ConfigError(f"several classes are called '{name}'. Give them names of their own.")
-                raise ConfigError(f"the data has no class '{name}'. {suggest(name, known, 'classes')}")
+            for name in wanted:
+                if known.count(name) != 1:
+                    if name in known:
+                        raise ConfigError(f"several classes are called '{name}'. Give them names of their own.")
+                    raise ConfigError(f"the data has no class '{name}'. {suggest(name, known, 'classes')}")
         label_of = {name: label for label, name in enumerate(wanted)}
         source = Relabeled(source, wanted, [label_of.get(name, -1) for name in known])
     return source

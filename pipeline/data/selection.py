@@ -139,7 +139,9 @@ class MixedSelection(Selection):
 def split_names(spec: str, source: Source) -> list[str]:
     """The splits of `source` that a spec refers to, in the source's order."""
     names = {find_split(match[1], source.splits) for match in parse_slices(spec)}
-    for name in sorted(names - {*source.splits, ALL}):
+    unknown = names - {*source.splits, ALL}
+    if unknown:
+        name = min(unknown)
         hint = suggest(name, source.splits, "splits")
         if list(source.splits) == ["train"]:
             hint += " To hold some of it out, use 'train[:90%]' and 'train[90%:]'."

@@ -29,8 +29,10 @@ def of_image(name: str, image: np.ndarray, legend: Legend) -> list[Colored]:
         values = values * np.resize(undo.scale, count) + np.resize(undo.offset, count)
     titles = [name]
     if legend.joined and count > legend.bands and count % legend.bands == 0:
-        views = [f"view {number}" + f", {name}" * (name != "image") for number in range(count // legend.bands)]
-        titles = views if legend.joined == "views" else ["prev_" * number + name for number in range(len(views))]
+        views = [f"view {number}" + (f", {name}" if name != "image" else "") for number in range(count // legend.bands)]
+        titles = (
+            views if legend.joined == "views" else [("prev_" if number else "") + name for number in range(len(views))]
+        )
     parts = []
     for title, whole in zip(titles, np.split(values, len(titles), 2), strict=True):
         for part_title, part in _in_threes(title, whole):
@@ -43,7 +45,7 @@ def of_image(name: str, image: np.ndarray, legend: Legend) -> list[Colored]:
                     Colored(
                         part_title,
                         _rgb(part, low, high),
-                        f"stretched {round(low, 2) + 0:g} to {round(high, 2) + 0:g}" * bool(undo),
+                        (f"stretched {round(low, 2) + 0:g} to {round(high, 2) + 0:g}" if undo else ""),
                     )
                 )
     return parts
@@ -75,7 +77,7 @@ def _in_threes(name: str, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
     """Each three channels, and each that is left over, with a title."""
     count = values.shape[2]
     spans = list(itertools.pairwise([*range(0, count - count % 3, 3), *range(count - count % 3, count), count]))
-    return [(name + f"[{start}:{stop}]" * (len(spans) > 1), values[..., start:stop]) for start, stop in spans]
+    return [(name + (f"[{start}:{stop}]" if len(spans) > 1 else ""), values[..., start:stop]) for start, stop in spans]
 
 
 def _without_padding(values: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ class Legend:
         joins_views = any(step.entry.joins_views for step in steps)
         images = [shape for shape in shapes if shape.rank == 3 and shape.is_fully_defined()]
         parts = [_argument(step, "count") for step in steps if step.entry.name == "augment.views" and joins_views]
-        parts += [2] * ("augment.join_frames" in names)
+        parts += [2] if "augment.join_frames" in names else []
         final = loader.plan.row_spec("image").shape if "image" in loader.plan.fields else tf.TensorShape([])
         sides = [
             _argument(x, "size") for x in _with_nested(loader.config.steps["labels"]) if x.entry.name == _CROP_MASKS
@@ -103,10 +103,16 @@ class Legend:
         else:
             smoothing = values.min() if len(values) > 2 and values.min() < values.max() else 0
             numbers = [int(n) for n in np.argsort(-values, kind="stable") if values[n] - smoothing >= _MIN_WEIGHT]
-            lines = [f"{values[n]:.0%} " * bool(values[n] <= 1 - _MIN_WEIGHT) + self.class_name(n) for n in numbers]
+            lines = [
+                (f"{values[n]:.0%} " if values[n] <= 1 - _MIN_WEIGHT else "") + self.class_name(n) for n in numbers
+            ]
         more = len(lines) - _MAX_CLASSES_NAMED
-        smoothing_line = [f"{smoothing * (len(values) - len(lines)):.0%} smoothing"] * bool(smoothing)
-        return lines[:_MAX_CLASSES_NAMED] + [f"and {more} more"] * (more > 0) + smoothing_line or ["no label"]
+        shown = lines[:_MAX_CLASSES_NAMED]
+        if more > 0:
+            shown.append(f"and {more} more")
+        if smoothing:
+            shown.append(f"{smoothing * (len(values) - len(lines)):.0%} smoothing")
+        return shown or ["no label"]
 
 
 def _denormalization(state: TraceState, steps: Sequence[Step]) -> Denormalization | None:

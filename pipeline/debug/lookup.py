@@ -57,7 +57,9 @@ def find_examples(wanted: str, splits: Mapping[str, Split]) -> list[tuple[str, i
         samples = [f" One example is '{split.describe(0)}'." for split in splits.values() if len(split)]
         raise ConfigError(f"No example of {', '.join(splits)} comes from '{wanted}'.{''.join(samples[:1])}")
     if len(texts := sorted({hit.origin for hit in hits})) > 1:
-        listed = "".join(f"\n  {text}" for text in texts[:_MAX_LISTED]) + "\n  ..." * (len(texts) > _MAX_LISTED)
+        listed = "".join(f"\n  {text}" for text in texts[:_MAX_LISTED]) + (
+            "\n  ..." if len(texts) > _MAX_LISTED else ""
+        )
         raise ConfigError(f"'{wanted}' fits {len(texts):,} examples. Give more of its path:{listed}")
     return list(dict.fromkeys((hit.split, hit.example) for hit in hits))
 

@@ -28,7 +28,7 @@ def pipeline_text(config: Config) -> str:
     )
     lines = [f"ginfeed.Pipeline(data={named}, batch_size={config.batch_size}, seed={config.seed})"]
     for phase, steps in {"select": config.select, "order": [config.order], **config.steps}.items():
-        lines += [f"  {phase:7} {', '.join(step.name for step in steps)}"] * bool(steps)
+        lines += [f"  {phase:7} {', '.join(step.name for step in steps)}"] if steps else []
     return "\n".join(lines)
 
 

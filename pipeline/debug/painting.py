@@ -35,7 +35,7 @@ class Painter:
         for panel in panels[:_MAX_PANELS]:
             image = self._panel(panel, legend, side)
             width = max(image.width, _MIN_SIDE)
-            lines = [layout.text(panel.title, width, layout.GREY, 12)] * bool(panel.title)
+            lines = [layout.text(panel.title, width, layout.GREY, 12)] if panel.title else []
             lines += [layout.paragraph(panel.note, width, layout.GREY, 12)] if panel.note else []
             tiles.append(layout.below([image, *lines, *(layout.text(line, width) for line in panel.caption)]))
         if len(panels) > _MAX_PANELS:

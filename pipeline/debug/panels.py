@@ -66,7 +66,7 @@ def panels(views: Sequence[Arrays], legend: Legend) -> list[Panel]:
         pairs = [*itertools.zip_longest(images, masks), *((part, None) for part in dense)]
         for position, (image, mask) in enumerate(pairs):
             title, pixels, note = image or coloring.Colored("mask", np.full((*masks[position].shape, 3), 128, np.uint8))
-            titles = [f"view {number}"] * (len(views) > 1) + [title] * (len(pairs) > 1)
+            titles = ([f"view {number}"] if len(views) > 1 else []) + ([title] if len(pairs) > 1 else [])
             boxes, keypoints = ((), ()) if position else _annotations(view, pixels.shape[:2], legend)
             has_new_caption = not position and (not number or captions[-1] != captions[-2])
             panel = Panel(

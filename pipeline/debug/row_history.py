@@ -15,6 +15,8 @@ from ginfeed.registry.core.fields import PER_PIXEL, kind_by_name
 from ginfeed.registry.core.text import printable
 
 _MAX_VALUES = 4
+_BLANK = "In the batch, the row is blank, and `valid` is false."
+_RAISES = "The stream raises here. ON_ERROR = 'mask' would keep a blank row."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,8 +43,9 @@ class Stage:
             if not (following and isinstance(draw.value, str) and draw.value == following.step)
         ]
         for (view, iteration, step), draws in itertools.groupby(listed, lambda d: (d.view, d.iteration, d.step)):
-            where = [f"view {view}"] * has_views + [f"iteration {'.'.join(map(str, iteration))}"] * bool(iteration)
-            where += [step] * (step != self.name)
+            where = [f"view {view}"] if has_views else []
+            where += [f"iteration {'.'.join(map(str, iteration))}"] if iteration else []
+            where += [step] if step != self.name else []
             values = ", ".join(f"{draw.name}={_format_value(draw.value)}" for draw in draws)
             yield f"{', '.join(where)}: {values}" if where else values
 
@@ -86,7 +89,7 @@ class RowHistory:
             after = {"views": str(len(stage.views)), **after} if len(stage.views) > 1 else after
             changes = ", ".join(f"{name} {form}" for name, form in after.items() if before.get(name) != form)
             lines += [
-                stage.title() + f"  ->  {changes}" * bool(changes),
+                stage.title() + (f"  ->  {changes}" if changes else ""),
                 *(f"    {line}" for line in stage.draw_lines()),
             ]
             latest[stage.branch] = after
@@ -96,10 +99,9 @@ class RowHistory:
                 f"    {name} {_summary(name, value, self.legend, with_range=True)}"
                 for name, value in self.example.items()
             ]
-        elif self.example is not None:
-            lines += [""] * bool(self.stages) + ["In the batch, the row is blank, and `valid` is false."]
         else:
-            lines += [""] * bool(self.stages) + ["The stream raises here. ON_ERROR = 'mask' would keep a blank row."]
+            lines += [""] if self.stages else []
+            lines.append(_RAISES if self.example is None else _BLANK)
         return "\n".join(map(printable, lines)).rstrip()
 
     __repr__ = __str__
@@ -109,7 +111,7 @@ class RowHistory:
 
     def origin_lines(self) -> list[str]:
         """Where the row and its mixing partners come from."""
-        lines = [f"From {self.origin} (index {self.index}, epoch {self.epoch})"] * (self.origin is not None)
+        lines = [f"From {self.origin} (index {self.index}, epoch {self.epoch})"] if self.origin is not None else []
         for partner in self.partners:
             unused = f", which is left out: {partner.problem}" if partner.problem else ""
             lines.append(f"Mixing partner: row {partner.row}, from {partner.origin} (index {partner.index}){unused}")

@@ -145,7 +145,7 @@ def _reader(dct: Dct, has_window: bool) -> Callable[..., Patch]:
         size=tf.TensorSpec([2], tf.int32),
         orientation=tf.TensorSpec([], tf.int32),
     )
-    return _not_inlined(read, [opened, *[tf.TensorSpec([4], tf.int32)] * has_window])
+    return _not_inlined(read, [opened, *([tf.TensorSpec([4], tf.int32)] if has_window else [])])
 
 
 def _hash(data: tf.Tensor | bytes) -> tf.Tensor:

@@ -27,7 +27,7 @@ def torch_host() -> tuple[int, int] | None:
 def refuse_several_processes() -> None:
     """For a caller who named no host: every process would train on the same rows, and nothing would show it."""
     if (count := _jax_processes()) > 1:
-        for_keras = f" For Keras, pass those, and first call {_KERAS_LINE}." * _keras_shards()
+        for_keras = f" For Keras, pass those, and first call {_KERAS_LINE}." if _keras_shards() else ""
         _refuse(f"JAX is running on {count} processes", f"Use iterate_jax, or pass {_JAX_OPTIONS}.{for_keras}")
     if (host := torch_host()) and host[1] > 1:
         options = "host_index=dist.get_rank(), host_count=dist.get_world_size()"

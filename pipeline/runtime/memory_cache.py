@@ -61,7 +61,7 @@ def cached(plan: Plan, selection: Selection) -> tuple[Plan, Read]:
     files = [symbol for symbol in kept if symbol.dtype == tf.string]
     row_bytes = sum(symbol.shape.num_elements() * symbol.dtype.size for symbol in kept if symbol not in files)
     row_bytes += _mean_length(files, before, read, selection) if files else 0
-    size = f"{count * row_bytes / 1e9:,.1f} GB" + ", going by a sample" * bool(files)
+    size = f"{count * row_bytes / 1e9:,.1f} GB" + (", going by a sample" if files else "")
     what = f"With CACHE = True, the {count:,} examples of '{selection.name}' are {size}. As tf.data copies them"
     memory.refuse(f"{what} once at the start, they", 2 * count * row_bytes, _REMEDY)
     at_once = min(count, _ROWS_AT_ONCE, max(cores(), _BYTES_AT_ONCE // max(row_bytes, 1)))

@@ -199,7 +199,9 @@ def _labels(selection: Selection, is_mixed: bool) -> np.ndarray:
         if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
             raise ConfigError(f"it needs one class number an example, which '{selection.name}' does not have.")
         indices = selection.all_indices()
-        for index in indices[labels[indices] < 0][:1]:
+        unlabelled = indices[labels[indices] < 0]
+        if len(unlabelled):
+            index = unlabelled[0]
             raise DataError(
                 f"{selection.split.describe(int(index))} has no label, or cannot be read, so it has no place in an "
                 "order that goes by class. Mend it, or use @order.shuffle()."

@@ -40,7 +40,9 @@ class Request:
     @classmethod
     def of(cls, options: StreamOptions, config: Config) -> "Request":
         known = StreamOptions.__optional_keys__
-        for name in sorted(options.keys() - known):
+        unknown = options.keys() - known
+        if unknown:
+            name = min(unknown)
             raise ConfigError(f"There is no option '{name}'. {suggest(name, known, 'options')}")
         if (host := (options.get("host_index"), options.get("host_count"))) != UNSTATED_HOST:
             host_rows(config, *host)

@@ -62,11 +62,12 @@ def refuse_local_parts(plan: Plan, inputs: Mapping[str, object]) -> None:
             raise ConfigError(
                 f"The step '{node.name}' calls Python, which service workers cannot run. {remedy}, or drop service=."
             )
-    for name in (name for name, value in inputs.items() if isinstance(value, tf.Variable)):
-        raise ConfigError(
-            f"The input '{name}' is a variable, and service workers would not see it change. Pass its value, "
-            "and make a new iterator with start_step when it changes."
-        )
+    for name, value in inputs.items():
+        if isinstance(value, tf.Variable):
+            raise ConfigError(
+                f"The input '{name}' is a variable, and service workers would not see it change. Pass its value, "
+                "and make a new iterator with start_step when it changes."
+            )
 
 
 def bundles(

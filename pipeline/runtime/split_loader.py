@@ -154,7 +154,9 @@ class SplitLoader:
     def input_reader(self, inputs: Mapping[str, object]) -> Callable[[], Values]:
         """Checks the user's inputs. The result reads them, so that a variable gives its current value."""
         declared, given = self.plan.inputs, Values()
-        for name in sorted(inputs.keys() - declared.keys()):
+        unknown = inputs.keys() - declared.keys()
+        if unknown:
+            name = min(unknown)
             raise ConfigError(
                 f"No step of '{self.selection.name}' has the input '{name}'. {suggest(name, declared, 'inputs')}"
             )

@@ -21,7 +21,7 @@ def require_rgb(example: Example, ctx: Context, subject: str = "it", remedy: str
     """For a step that needs red, green and blue."""
     for name, count in _channel_counts(example, ctx).items():
         if count != 3:
-            as_rgb = " To repeat grey as RGB, bind decode.image.channels = 3." * (count == 1)
+            as_rgb = " To repeat grey as RGB, bind decode.image.channels = 3." if count == 1 else ""
             raise ConfigError(f"{subject} needs RGB, and '{name}' has {_channels(count)}. {remedy}{as_rgb}")
 
 
@@ -43,4 +43,4 @@ def _channel_counts(example: Example, ctx: Context) -> dict[str, int]:
 
 
 def _channels(count: int) -> str:
-    return f"{count} channel{'s' * (count != 1)}"
+    return f"{count} channel{'s' if count != 1 else ''}"

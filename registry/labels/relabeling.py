@@ -38,7 +38,9 @@ def _shown(label: tf.Tensor, is_padding: tf.Tensor) -> tf.Tensor:
 
 
 def _way_out(step: str, name: str, example: Example) -> str:
-    return f" To change only the label, bind label.{step}.boxes = False" * (name != "label" and "label" in example)
+    return (
+        f" To change only the label, bind label.{step}.boxes = False" if name != "label" and "label" in example else ""
+    )
 
 
 @label_transform("offset")

@@ -18,7 +18,9 @@ def rows_of(group: Example, ctx: Context) -> list[Example]:
         raise ConfigError("it cannot mix views. Drop it, or the step that makes them.")
     if any(group[name].shape.rank != 4 for name in ctx.fields(group, "image")):
         raise ConfigError("the images have no height and width left. Drop it, or the step that flattens them.")
-    for name in ctx.fields(group, *PER_BOX) if "boxes" not in group else ():
+    names = ctx.fields(group, *PER_BOX)
+    if names and "boxes" not in group:
+        name = names[0]
         raise ConfigError(f"it cannot mix the field '{name}' without 'boxes'. Drop the mixer or the field.")
     count = next(iter(group.values())).shape[0]
     rows = [{name: values[row] for name, values in group.items()} for row in range(count)]

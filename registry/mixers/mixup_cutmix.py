@@ -192,7 +192,9 @@ def _view_axis(ctx: Context) -> list[int]:
 
 
 def _reject_kinds(group: Example, ctx: Context, *kinds: Kind) -> None:
-    for name in ctx.fields(group, *kinds):
+    names = ctx.fields(group, *kinds)
+    if names:
+        name = names[0]
         other = "mix/cutmix.gin can paste it" if ctx.kind(name) in PER_PIXEL else "mix/mosaic.gin and mix/mixup.gin can"
         raise ConfigError(f"it cannot mix the field '{name}'. Drop the mixer or the field. {other}.")
     if all(group[name].shape.rank > 3 for name in ctx.fields(group, "image")) and ctx.fields(group, "image"):

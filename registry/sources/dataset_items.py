@@ -149,7 +149,7 @@ def conformed(field: str, kind: Kind, array: np.ndarray, spec: tf.TensorSpec) ->
     is_castable = (array.dtype == object) == (dtype.kind == "O") and np.can_cast(array.dtype, dtype, casting)
     if not is_castable or not spec.shape.is_compatible_with(array.shape):
         found = "bytes" if array.dtype == object else array.dtype.name
-        hint = " Pad lists of classes to one length with -1." * (kind == "label" and array.ndim > 0)
+        hint = " Pad lists of classes to one length with -1." if kind == "label" and array.ndim > 0 else ""
         raise DataError(
             f"its '{field}' is {found} {list(array.shape)}, and other items have {spec.dtype.name} "
             f"{spec.shape.as_list()}. Give it one form in all.{hint}"

@@ -152,7 +152,9 @@ class _DatasetSplit(Split):
         """An error message, empty on success, and the fields. Raising would make TensorFlow log a traceback."""
         try:
             arrays, _ = self._arrays(int(index))
-            for field in sorted(arrays.keys() ^ self._specs.keys()):
+            unshared = arrays.keys() ^ self._specs.keys()
+            if unshared:
+                field = min(unshared)
                 raise DataError(f"it has {'a' if field in arrays else 'no'} '{field}', unlike the other items.")
             return [b"", *(dataset_items.conformed(k, self._kinds[k], arrays[k], x) for k, x in self._specs.items())]
         except DataError as error:

@@ -175,7 +175,7 @@ class Context(Draws):
                 "it is random and is used twice, so both uses would draw the same values. "
                 f"Drop one or, to have both, give one a scope of its own: @second/{self._current_step.name}()."
             )
-        branch = [(hashing.of_text("branch", self._state.branch), 0)] * bool(self._state.branch)
+        branch = [(hashing.of_text("branch", self._state.branch), 0)] if self._state.branch else []
         return [*branch, *((hashing.of_text(loop), number) for loop, number in self._folds)]
 
     def _bits(self, name: str, shape: Shape) -> tf.Tensor:

@@ -116,7 +116,8 @@ def _graph_digests(call: Callable[[], object]) -> list[bytes]:
     graph = tf.function(with_constants, autograph=False).get_concrete_function().graph.as_graph_def()
     bodies = [graph.node, *(inner.node_def for inner in graph.library.function)]
     types = {operation.op for body in bodies for operation in body}
-    for name in sorted(filter(_RANDOM_OP.fullmatch, types)):
+    name = min(filter(_RANDOM_OP.fullmatch, types), default=None)
+    if name:
         raise ConfigError(
             f"it uses TensorFlow's own random state (the op {name}), so its batches would not repeat. {_USE_CTX}"
         )

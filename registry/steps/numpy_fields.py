@@ -92,10 +92,11 @@ def cast_to_specs(result: Arrays, specs: Specs, hint: str) -> Arrays:
 
 def refuse_changes(result: Arrays, given: Arrays, names: Iterable[str]) -> None:
     """Raises if the step changed one of the named fields, which bypass it in the graph."""
-    for name in (name for name in sorted(names) if not is_equal(result[name], given[name])):
-        raise ConfigError(
-            f"it changed '{name}', which it left alone in made-up examples. Return a copy of that field every time."
-        )
+    for name in sorted(names):
+        if not is_equal(result[name], given[name]):
+            raise ConfigError(
+                f"it changed '{name}', which it left alone in made-up examples. Return a copy of that field every time."
+            )
 
 
 def placeholder(spec: tf.TensorSpec, given: Value | None) -> np.ndarray:

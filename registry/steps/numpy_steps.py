@@ -143,8 +143,11 @@ class _NumpyCall:
 
     def _probe(self, example: Example) -> _Signature:
         """Calls the step on each probe example, to infer its signature and check it for randomness."""
-        for name in (name for name, value in example.items() if value.shape.rank is None):
-            raise ConfigError(f"it needs to know how many axes '{name}' has. Use tf.ensure_shape in the step before.")
+        for name, value in example.items():
+            if value.shape.rank is None:
+                raise ConfigError(
+                    f"it needs to know how many axes '{name}' has. Use tf.ensure_shape in the step before."
+                )
         calls, results, failures, seed_names = [], [], [], dict[str, Seed]()
         # A label that an augmenter leaves alone stays one label for all views, and may pass through a loop.
         bypassing = set(self._ctx.fields(example, "label", "other") if self._step.entry.family == "augment" else ())

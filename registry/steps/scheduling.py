@@ -98,8 +98,9 @@ def current_values(step: BoundEntry, ctx: Context) -> dict[str, object]:
         if isinstance(value, BatchShape):
             return value.sides(ctx)
         for at, sample in value.samples.items():
-            for limits in (each for each in value.limits if float(f"{sample:.7g}") not in each):
-                raise ConfigError(f"{name} must be {limits}, and {value!r} gives {sample:g} at step {at:,}.")
+            for limits in value.limits:
+                if float(f"{sample:.7g}") not in limits:
+                    raise ConfigError(f"{name} must be {limits}, and {value!r} gives {sample:g} at step {at:,}.")
         number = value.at(tf.reshape(ctx.step, [-1])[0] if ctx.training else tf.constant(0, tf.int64))
         ctx.note(name, number)
         return number
@@ -125,8 +126,9 @@ def require_ordered(ctx: Context, **highest: str) -> None:
     numbers = sorted({number for each in schedules_in(step.arguments) for number in each.samples})
     for number in numbers or [0]:
         values = values_at(step, number)
-        for low, high in ((low, high) for low, high in highest.items() if values[low] > values[high] + 1e-6):
-            when = f" at step {number:,}" * bool(numbers)
-            raise ConfigError(
-                f"{low} must not be above {high}, and they are {values[low]:g} and {values[high]:g}{when}."
-            )
+        for low, high in highest.items():
+            if values[low] > values[high] + 1e-6:
+                when = f" at step {number:,}" if numbers else ""
+                raise ConfigError(
+                    f"{low} must not be above {high}, and they are {values[low]:g} and {values[high]:g}{when}."
+                )

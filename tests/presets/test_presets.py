@@ -42,10 +42,10 @@ EVALUATED = {
 
 
 def load(*files, bindings=(), data=None):
-    sizes = ["source.shapes.size = 32"] * (data is None) + ["IMAGE_SIZE = 24"] * (
-        not files[0].startswith(("cifar", "fixmatch"))
+    sizes = (["source.shapes.size = 32"] if data is None else []) + (
+        ["IMAGE_SIZE = 24"] if not files[0].startswith(("cifar", "fixmatch")) else []
     )
-    sizes += ["EVAL_SIZE = 24", "resize_to_fit.shorter_side = 24"] * (files[0] == "segmentation.gin")
+    sizes += ["EVAL_SIZE = 24", "resize_to_fit.shorter_side = 24"] if files[0] == "segmentation.gin" else []
     return ginfeed.load(*files, data=data or "shapes:", batch_size=2, bindings=[*sizes, *bindings])
 
 
@@ -141,7 +141,7 @@ def test_each_overlay_runs_with_each_preset_or_is_refused_with_the_reason(preset
 
     def traced():
         # SimCLR's own colours come after AUGMENT, and take longer to trace than any overlay.
-        lines = ["COLOR = []", "BLUR = []"] * (preset == "simclr.gin")
+        lines = ["COLOR = []", "BLUR = []"] if preset == "simclr.gin" else []
         return load(preset, overlay, bindings=lines, data=one_photo(preset)).info("train")
 
     if reason := refusal(preset, overlay):

@@ -156,6 +156,6 @@ def table_rows():
 @pytest.mark.slow
 @pytest.mark.parametrize(("files", "lines"), list(table_rows()))
 def test_the_line_for_each_transform_builds(files, lines):
-    fields = ["EXTRA_FIELDS = ['boxes']"] * ("boxes" in str(lines))
+    fields = ["EXTRA_FIELDS = ['boxes']"] if "boxes" in str(lines) else []
     pipe = ginfeed.load(*files, data="shapes:", batch_size=2, bindings=[*lines, *fields])
     assert pipe.info("test" if "Pipeline.eval" in str(lines) else "train").element_spec["image"].shape[-1] == 3

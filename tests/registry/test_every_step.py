@@ -77,7 +77,11 @@ def pipeline_of(names, *more_lines):
     lines += [f"Pipeline.train = [{', '.join(f'@{name}/augment.test.aside()' for name in names)}]"]
     for name in names:
         entry = AUGMENTERS[name]
-        steps = ["rescale"] * ("0..255" not in entry.accepted_ranges) + ["views"] * entry.joins_views + [name]
+        steps = (
+            (["rescale"] if "0..255" not in entry.accepted_ranges else [])
+            + (["views"] if entry.joins_views else [])
+            + [name]
+        )
         lines += binding_lines(f"{name}/augment.{name}", PARAMETERS.get(name, {}))
         if name in DRAW_THEIR_SIZE:
             steps, lines = [*steps, "resize"], [*lines, f"{name}/augment.resize.size = 10"]

@@ -72,7 +72,7 @@ def _errors(image: np.ndarray, step: str, bindings: dict[str, object], results: 
     lines = [f"Pipeline.train = {'%AUGMENT' if is_overlay else f'[@augment.{name}()]'}"]
     lines += [f"augment.{name}.{key} = {value!r}" for key, value in bindings.items()]
     data = ginfeed.from_arrays(train={"image": image[None]})
-    pipe = ginfeed.load(*[f"augment/{step}.gin"] * is_overlay, data=data, batch_size=8, bindings=lines)
+    pipe = ginfeed.load(*([f"augment/{step}.gin"] if is_overlay else []), data=data, batch_size=8, bindings=lines)
     rows = pipe.batch_at("train", 0)["image"].astype(np.int16)
     return max((min((np.abs(row - result) for result in results), key=np.mean) for row in rows), key=np.mean)
 

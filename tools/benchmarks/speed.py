@@ -61,11 +61,11 @@ def main(arguments: Sequence[str]) -> int:
         ):
             contestants.install(name, Path(_ENVIRONMENTS.value))
     cores, measured = _pin_to_cores(_CORES.value), {}
-    caption = f"Images a second on {cores} core{'s' * (cores > 1)}"
+    caption = f"Images a second on {cores} core{'s' if cores > 1 else ''}"
     print(f"{caption}, in {_ROUNDS.value} rounds.\n{results.LEGEND}", flush=True)
     for row, folder in folders.items():
         title, batch_size = ROWS[row].title, ROWS[row].batch_size
-        print(f"\n{'### ' * _MARKDOWN.value}{title} ({row}, batches of {batch_size})\n", flush=True)
+        print(f"\n{'### ' if _MARKDOWN.value else ''}{title} ({row}, batches of {batch_size})\n", flush=True)
         with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as cleanup:
             job = Job(folder=folder, scratch=scratch, batch_size=batch_size, workers=_WORKERS.value or cores)
             measured[title] = _Comparison(row, rows.prepare(row, job), cleanup).run()
@@ -81,7 +81,7 @@ class _Comparison:
 
     def __init__(self, row: str, job: Job, cleanup: contextlib.ExitStack) -> None:
         self._row, self._job, self._cleanup = row, job, cleanup
-        names = [name for name in _ONLY.value if name != BASELINE] + [BASELINE] * bool(_BASELINE.value)
+        names = [name for name in _ONLY.value if name != BASELINE] + ([BASELINE] if _BASELINE.value else [])
         self._results = {name: Result() for name in CONTESTANTS if name in names and CONTESTANTS[name].runs(row)}
         self._running: dict[str, Process] = {}
         self._notes: dict[str, str] = {}

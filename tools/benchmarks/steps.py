@@ -63,7 +63,7 @@ def _configs() -> dict[str, str]:
         if entry.family == "mix":
             configs[entry.short_name] = f"MIX = @{entry.name}()"
         elif entry.family == "augment" and not needs_values and entry.short_name not in _LEFT_OUT:
-            before = "@augment.rescale(), " * (entry.needs == "0..1")
+            before = "@augment.rescale(), " if entry.needs == "0..1" else ""
             configs[entry.short_name] = f"Pipeline.train = [{before}@{entry.name}()]"
     return configs
 

@@ -2,7 +2,7 @@
 
 It starts with how the data was understood, and what was left unused. Errors are what would stop or spoil a run, such
 as unreadable files and labels out of range. Warnings are what is legal but probably wrong, such as identical files in
-two splits. It exits with 1 if there are errors.
+two splits. It exits with 1 if there are errors. A source adds findings of its own, whose kinds may change.
 
 Example:
   ginfeed check imagenet.gin --data=/data/pets --json > report.json
@@ -68,7 +68,7 @@ def _opening_lines(report: "Report") -> list[str]:
 
 
 def _line(where: str, *sentences: str) -> str:
-    return "  " + f"{where}: " * bool(where) + " ".join(filter(None, sentences))
+    return "  " + (f"{where}: " if where else "") + " ".join(filter(None, sentences))
 
 
 def _summary_lines(report: "Report") -> list[str]:

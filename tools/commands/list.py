@@ -43,7 +43,7 @@ _PREFACE = """\
 A step is one operation of a pipeline, such as a decoder or a data augmentation, and a source reads one format of data.
 Put a step into one of a config's [lists](macros.md#lists-of-steps) as `@augment.flip()`, and bind its parameters as
 `augment.flip.probability = 0.3`. A step that stands where the pixel range that it needs does not hold is a
-`ConfigError`. To add your own, see [plugins](plugins.md)."""
+`ConfigError`. Start with [the common ones](common-steps.md). To add your own, see [plugins](plugins.md)."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -103,7 +103,8 @@ def _step(entry: Entry) -> Item:
     paragraphs = [" ".join(paragraph.split()) for paragraph in prose.strip().split("\n\n")]
     facts = [f"Needs pixels in {' or '.join(entry.accepted_ranges)}."] if entry.needs else []
     facts += [f"Leaves them {'' if entry.gives == 'normalized' else 'in '}{entry.gives}."] if entry.gives else []
-    facts += ["Runs in NumPy."] * entry.numpy + [f"From {entry.function.__module__}."] * (not entry.is_built_in)
+    facts += ["Runs in NumPy."] if entry.numpy else []
+    facts += [] if entry.is_built_in else [f"From {entry.function.__module__}."]
     if clash := catalog.table.clash(entry.name):
         paragraphs, facts = [clash], []
     parameters = {
@@ -127,7 +128,9 @@ def _text(items: Sequence[Item], in_full: bool) -> str:
         lines += ["", section]
         for item in members:
             lines += [f"  {item.name}", *map(indented, filter(None, item.paragraphs[: None if in_full else 1]))]
-            parameters = {line + " (required)" * (" = " not in line): text for line, text in item.parameters.items()}
+            parameters = {
+                line + (" (required)" if " = " not in line else ""): text for line, text in item.parameters.items()
+            }
             if in_full:
                 lines += [indented(f"{line}  # {x}" if x else line, "    ") for line, x in parameters.items()]
             elif parameters:
@@ -149,7 +152,7 @@ def markdown(items: Sequence[Item]) -> str:
         lines += ["| Name | What it does | Parameters and defaults |", "|---|---|---|"]
         for item in members:
             parameters = [
-                f"`{line}`{' (required)' * (' = ' not in line)}{f': {text}' if text else ''}"
+                f"`{line}`{'' if ' = ' in line else ' (required)'}{f': {text}' if text else ''}"
                 for line, text in item.parameters.items()
             ]
             cells = (f"`{item.name}`", cell(item.paragraphs), cell(parameters))

@@ -1,6 +1,12 @@
 """Writes the data as plain sharded TFRecords, which `tfrecord:` reads with no further settings.
 
 It keeps the examples' order, the classes, and the fields that the config reads. No augmentation is applied.
+With --encoding=keep or raw and no --max_side, the config gives the same batches from the pack, once its `source.` lines
+are removed. The fingerprint changes.
+
+An image that is encoded again is first decoded as the config says, so its EXIF orientation is applied for good. Masks
+and dense fields are stored without loss, and shrink with their image. A bad image stops the pack, or with
+ON_ERROR = 'mask' stays a bad record. Float labels, and fields of no kind with several axes, are refused.
 
 Example:
   ginfeed pack imagenet.gin --data=/data/pets --out=/data/pets-256 --max_side=256 --encoding=raw

@@ -127,11 +127,15 @@ def _box_findings(facts: ExampleFacts) -> Iterator[tuple[str, str]]:
     extent = facts.size[::-1]
     if 0 < boxes.max() <= 1 < min(extent):
         yield "boxes_in_fractions", "all its boxes lie within its first pixel, so they seem to be in 0..1."
-    for box in boxes[(boxes[:, 2:] <= boxes[:, :2]).any(axis=1)][:1]:
+    is_empty = (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
+    if is_empty.any():
+        box = boxes[is_empty][0]
         yield "empty_box", f"its box [{', '.join(f'{value:g}' for value in box)}] has no area, and so is dropped."
     # Boxes often reach a pixel or two past the edge.
     outside = np.maximum(-boxes[:, :2], 0) + np.maximum(boxes[:, 2:] - extent, 0)
-    for box in boxes[(outside > np.maximum((boxes[:, 2:] - boxes[:, :2]) / 4, 2)).any(axis=1)][:1]:
+    is_outside = (outside > np.maximum((boxes[:, 2:] - boxes[:, :2]) / 4, 2)).any(axis=1)
+    if is_outside.any():
+        box = boxes[is_outside][0]
         corners = ", ".join(f"{value:g}" for value in box)
         yield (
             "box_outside",

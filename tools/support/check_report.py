@@ -10,7 +10,7 @@ from ginfeed.registry.core.notices import Notice
 
 _OR_MASK = "or leave them out with @select.exclude(), or bind ON_ERROR = 'mask' to keep such rows with `valid` false."
 # Each kind of finding, in the order of the report: its level and its remedy. Scripts rely on these names.
-_KINDS = {
+KINDS = {
     "unreadable_split": ("error", "Do as the message says, and check again."),
     "unreadable_example": ("error", f"Replace these, {_OR_MASK}"),
     "corrupt_jpeg": ("error", "Replace or remove these. They decode, but part of the image is wrong."),
@@ -86,19 +86,19 @@ class Report:
     findings: list[Finding] = dataclasses.field(default_factory=list)
 
     def add(self, kind: str, where: str, problem: str, remedy: str = "") -> None:
-        level, usual = _KINDS[kind]
+        level, usual = KINDS[kind]
         self.findings.append(Finding(level=level, kind=kind, where=where, problem=problem, remedy=remedy or usual))
 
     def add_refusal(self, split: str, error: UnfitDataError) -> None:
         """Files why a stream would not start, once."""
-        remedy = _KINDS["unreadable_split"][1]
+        remedy = KINDS["unreadable_split"][1]
         finding = Finding(level="error", kind=error.kind, where=split, problem=str(error), remedy=remedy)
         if finding not in self.findings:
             self.findings.append(finding)
 
     def sort(self) -> None:
         """Errors come first, then the sources' warnings, which may explain the others."""
-        ranks = {kind: rank for rank, kind in enumerate(_KINDS)}
+        ranks = {kind: rank for rank, kind in enumerate(KINDS)}
         self.findings.sort(key=lambda each: (each.level != "error", ranks.get(each.kind, -1), each.kind))
 
     def name_of(self, number: int) -> str:

@@ -60,7 +60,7 @@ def _in_words(field: str, kind: Kind, example: Example, class_names: Sequence[st
     if kind in PER_PIXEL:
         return f"{len(value):,} bytes" if isinstance(value, bytes) else f"{value.dtype} {list(value.shape)}"
     if isinstance(value, bytes):
-        return repr(value[:_BYTES_SHOWN].decode(errors="replace")) + "..." * (len(value) > _BYTES_SHOWN)
+        return repr(value[:_BYTES_SHOWN].decode(errors="replace")) + ("..." if len(value) > _BYTES_SHOWN else "")
     if kind in ("boxes", "keypoints", "per_box") and "boxes_valid" in example:
         value = value[example["boxes_valid"].numpy().astype(bool)]
     if field == INSTANCE_MASKS and value.dtype == object:
@@ -73,7 +73,7 @@ def _in_words(field: str, kind: Kind, example: Example, class_names: Sequence[st
     if field in ("label", "boxes_label") and value.dtype.kind in "iu":
         numbers = [number for number in np.ravel(value).tolist() if number >= 0 or not value.ndim]
         named = [f"{n} {class_names[n]}" if 0 <= n < len(class_names) else str(n) for n in numbers]
-        return ", ".join(named[:_VALUES_SHOWN]) + ", ..." * (len(named) > _VALUES_SHOWN) or "none"
+        return ", ".join(named[:_VALUES_SHOWN]) + (", ..." if len(named) > _VALUES_SHOWN else "") or "none"
     return _listed(value) if value.size <= _VALUES_SHOWN else f"{example[field].dtype.name} {list(value.shape)}"
 
 

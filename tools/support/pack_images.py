@@ -199,7 +199,7 @@ class Repacker:
         if values.dtype != np.uint8 or colors not in fits or (is_laid and conversion.value_range):
             # To a config for 8-bit RGB, such an image is a bad record.
             raise (DataError if conversion == Conversion() else ConfigError)(
-                f"its image has {count} band{'s' * (count > 1)} of {values.dtype.name}, and "
+                f"its image has {count} band{'s' if count > 1 else ''} of {values.dtype.name}, and "
                 f"--encoding={self._encoding} holds only 8-bit {'RGB' if self._encoding == 'raw' else 'grey and RGB'}. "
                 "Use --encoding=keep."
             )

@@ -1,4 +1,21 @@
-"""Keeps the indexes and the unpacked copies of shards in the cache, for as long as the shards stay the same."""
+"""Keeps the indexes and the unpacked copies of shards in the cache, for as long as the shards stay the same.
+
+This is format 1 of the index. An entry is the line `ginfeed index 1`, a SHA-256 of the shard's size and times followed
+by the content, and the content, with little-endian numbers. Its extension says what that is:
+
+    .records   P (read in place) or C (read the copy), then two uint32 a record: its length and stored checksum
+    .raw       int32s a record, all zero unless it is intact and its images are raw: 31 bits of the FarmHash of all but
+               its pixels, and where its features start; for each image, where its feature and its pixels start, its
+               height and its width
+    .members   a JSON line with the suffixes, the copy's size and the first members of no sample, then six int64 a tar
+               member: sample, suffix, header offset, offset, size, and the CRC-32 of its first 16 KiB
+    .hashes    an int32 a record: 31 bits of its FarmHash
+    .highest   the highest label, in decimal
+    .labels    an int64 a record: its label, or -1 unless it has exactly one
+    .classes   the distinct ids and names of a shard's boxes, as JSON
+    .columns   a Parquet file's columns and their descriptions, or its keys and their depths, as JSON
+    .unpacked  the copy, as a plain TFRecord or tar file without the line and the hash
+"""
 
 import contextlib
 import filecmp

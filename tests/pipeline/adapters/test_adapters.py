@@ -354,7 +354,7 @@ def test_ids_too_large_for_jax_are_refused_until_its_64_bit_mode_is_on(request):
 def test_the_labels_of_boxes_are_int64_for_torch(steps, name):
     torch = optional("torch")
     lines = ["EXTRA_FIELDS = ['boxes', 'boxes_label']", f"Pipeline.eval = [{steps}]"]
-    lines += ["augment.branches.steps = {'a': [@augment.invert(), @augment.flip()]}"] * bool(steps)
+    lines += ["augment.branches.steps = {'a': [@augment.invert(), @augment.flip()]}"] if steps else []
     pipe = ginfeed.load(data="shapes:", batch_size=2, bindings=lines)
     assert next(iter(pipe.iterate_torch("test")))[name].dtype == torch.int64
 

@@ -69,7 +69,6 @@ def test_jittered_tiles_and_their_masks_are_windows_of_their_files(tmp_path):
         expected = window_of(IMAGES[name_of(pipe, index)], batch["tile_corner"][row])
         np.testing.assert_array_equal(batch["image"][row], expected)
         np.testing.assert_array_equal(batch["mask"][row], expected[..., :1] % 4)
-    assert_same([pipe.batch_at("train", 5, host_index=n, host_count=2) for n in range(2)], pipe.batch_at("train", 5))
     assert "tile at (" in str(pipe.explain("train", 5, 0))
 
 

@@ -31,7 +31,7 @@ def first_panels(steps, dtype="float32", bindings=(), **fields):
     data = ginfeed.from_arrays(train={name: value[None] for name, value in fields.items()})
     lines = [f"Pipeline.train = [{steps}]", f"DTYPE = '{dtype}'", f"Pipeline.fields = {list(fields)}"]
     lines += ["Pipeline.order = @order.sequential()", *bindings]
-    lines += ["odd/augment.normalize.mean = (0.1, 0.5, 0.9)"] * ("odd/" in steps)
+    lines += ["odd/augment.normalize.mean = (0.1, 0.5, 0.9)"] if "odd/" in steps else []
     rows = preview.BatchRows.of(engine_of(ginfeed.load(data=data, batch_size=1, bindings=lines)), "train", 0, 1, True)
     return panels(rows.examples, rows.legend)
 

@@ -31,7 +31,7 @@ def test_a_memory_cache_that_cannot_fit_is_refused_with_its_size(tmp_path, monke
     write(tmp_path, {f"train/cat/{number}.bmp": data for number, data in enumerate(files)})
     monkeypatch.setattr(memory, "limit", lambda: 5 * 10**9)
     monkeypatch.setattr(memory_cache, "_filled", None)
-    steps = ["Pipeline.train = [@augment.resize()]", "augment.resize.size = 4"] * (last_side != 500)
+    steps = ["Pipeline.train = [@augment.resize()]", "augment.resize.size = 4"] if last_side != 500 else []
     pipe = ginfeed.load(data=tmp_path, batch_size=2, bindings=["CACHE = True", *steps])
     monkeypatch.setattr(Selection, "__len__", lambda self: 20_000)
     monkeypatch.setattr(Selection, "indices", lambda self, offsets: offsets // 10_000)

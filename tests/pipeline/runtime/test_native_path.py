@@ -43,7 +43,7 @@ def photos(*overlays, **bindings):
 def pipe(request):
     if request.param == "small":
         return ginfeed.load("cifar10.gin", data=arrays(50), batch_size=256)
-    return photos(*["mix/mixup_cutmix.gin"] * (request.param == "mixed"))
+    return photos(*(["mix/mixup_cutmix.gin"] if request.param == "mixed" else []))
 
 
 @pytest.mark.parametrize("way", ["numpy", "tensorflow", "torch", "jax"])

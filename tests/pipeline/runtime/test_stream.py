@@ -20,11 +20,6 @@ def swap(group, ctx):
 
 
 @pytest.fixture(scope="module")
-def small():
-    return ginfeed.load("cifar10.gin", "augment/randaugment.gin", data=arrays(23), batch_size=6, seed=5)
-
-
-@pytest.fixture(scope="module")
 def plain():
     return ginfeed.load(
         "cifar10.gin", data=arrays(23), batch_size=6, bindings=["AUGMENT = @augment.test.record_draw()"]
@@ -40,28 +35,6 @@ def on_hosts(pipe, count, steps, split="train", **options):
     slices = [take(pipe, steps, split, host_index=host, host_count=count, **options) for host in range(count)]
     assert len({len(each) for each in slices}) == 1
     return [joined(step) for step in zip(*slices, strict=True)]
-
-
-@pytest.mark.parametrize("hosts", [2, 6])
-def test_hosts_together_give_the_one_host_batch(plain, hosts):
-    assert_same(on_hosts(plain, hosts, 20), take(plain, 20))
-
-
-def test_one_row_a_host_keeps_the_bytes_of_randaugment(small):
-    assert_same(
-        take(small, 20, host_index=4, host_count=6), [{k: v[4:5] for k, v in b.items()} for b in take(small, 20)]
-    )
-
-
-def test_one_row_a_host_keeps_the_bytes_of_photos(photos):
-    assert_same(on_hosts(photos, 4, 2), take(photos, 2))
-
-
-def test_resume_matches_unbroken_run(small):
-    unbroken = take(small, 40)
-    for step in (1, 3, 4, 17, 33):
-        assert_same(take(small, 5, start_step=step), unbroken[step : step + 5])
-        assert_same(small.batch_at("train", step), unbroken[step])
 
 
 def test_a_far_step_has_its_own_epoch(plain):

@@ -15,7 +15,10 @@ GREY, MEANS = IMAGE[..., :1], CUBE.mean((0, 1))
 
 
 def after(name, image, *parameters, before=""):
-    lines = ["decode.image.channels = 'keep'", *["decode.image.value_range = (0, 255)"] * (image.dtype != np.uint8)]
+    lines = [
+        "decode.image.channels = 'keep'",
+        *(["decode.image.value_range = (0, 255)"] if image.dtype != np.uint8 else []),
+    ]
     lines += [line if line.startswith("augment.") else f"augment.{name}.{line}" for line in parameters]
     return eagerly(f"{before}@augment.{name}()", *lines, image=image[None])["image"][0]
 
@@ -83,7 +86,7 @@ def test_augmix_and_rounded_resizes_are_refused_on_deep_images():
 )
 def test_step_that_needs_rgb_is_refused_on_grey(name):
     with pytest.raises(ginfeed.ConfigError, match=r"needs RGB.*1 channel\..*channels = 3"):
-        after(name, GREY, before="@augment.rescale(), " * name.startswith(("jitter", "inception")))
+        after(name, GREY, before=("@augment.rescale(), " if name.startswith(("jitter", "inception")) else ""))
 
 
 @pytest.mark.parametrize("name", ["randaugment", "normalize"])

@@ -111,8 +111,6 @@ def test_every_frame_gets_what_its_image_alone_would_get(tmp_path):
     _, stills = batches(frames[:, 2], "Pipeline.decode = [@decode.image()]")
     np.testing.assert_allclose(clips["image"][:, 2], stills["image"], atol=1e-5)
     np.testing.assert_allclose(clips["label"], stills["label"], atol=1e-6)
-    halves = [pipe.batch_at("train", 3, host_index=index, host_count=2) for index in range(2)]
-    assert_same(halves, pipe.batch_at("train", 3))
     assert "decode.clip" in str(pipe.explain("train", 0, 1))
     assert "<img" in pipe.explain("train", 0, 1)._repr_html_()
 

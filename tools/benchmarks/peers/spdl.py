@@ -46,5 +46,5 @@ def _random_filters() -> str:
     area, aspect = random.uniform(0.08, 1), math.exp(random.uniform(math.log(3 / 4), math.log(4 / 3)))
     size = f"w='min(iw,sqrt(iw*ih*{area * aspect}))':h='min(ih,sqrt(iw*ih*{area / aspect}))'"
     corner = f"x='(iw-ow)*{random.random()}':y='(ih-oh)*{random.random()}'"
-    flip = ["hflip"] * (random.random() < 0.5)
+    flip = ["hflip"] if random.random() < 0.5 else []
     return ",".join([f"crop={size}:{corner}", f"scale={_SIDE}:{_SIDE}:flags=bilinear", *flip, "format=rgb24"])

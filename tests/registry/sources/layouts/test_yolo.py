@@ -116,7 +116,7 @@ def test_a_roboflow_path_that_exists_both_ways_is_refused(tmp_path):
 
 @pytest.mark.parametrize("file", ["data.yaml", "train.txt"])
 def test_the_advice_for_a_path_of_another_machine_works(tmp_path, file):
-    wrong = "/content/pets/images/train" + "/a.png" * (file == "train.txt")
+    wrong = "/content/pets/images/train" + ("/a.png" if file == "train.txt" else "")
     texts = {"data.yaml": NAMES + "train: train.txt", file: NAMES + f"train: {wrong}" if file == "data.yaml" else wrong}
     more = {name: text.encode() for name, text in texts.items()} | {"images/train/a.png": encoded(photo())}
     root = write_yolo(tmp_path, more=more)
