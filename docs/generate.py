@@ -13,6 +13,7 @@ from ginfeed.api import Info
 from ginfeed.config.gin_search import PRESETS
 from ginfeed.debug.explanation import Explanation
 from ginfeed.registry.core import catalog
+from ginfeed.stitching import WholeImage
 from ginfeed.tools import cli
 from ginfeed.tools.commands import list as list_command
 from ginfeed.tools.support import check_report, invocation
@@ -32,7 +33,7 @@ how to write a step or a source."""
 API_SECTIONS = {
     "Loading": "load from_arrays from_dataset from_table current make_input_fn",
     "Getting batches": "Pipeline Info Explanation to_targets",
-    "Mapping predictions back": "restore_size restore_boxes Stitcher",
+    "Mapping predictions back": "restore_size restore_boxes Stitcher WholeImage",
     "Errors": "Error ConfigError DataError",
     "Registering steps and sources": "augmenter decoder label_transform mixer order selector schedule source",
     "Writing a step": "Context Step testing.check_step",
@@ -90,6 +91,7 @@ def pages() -> dict[str, str]:
 def api() -> Iterator[str]:
     known = {name: getattr(ginfeed, name) for name in ginfeed.__all__}
     known |= {"Info": Info, "Explanation": Explanation, "testing.check_step": ginfeed.testing.check_step}
+    known["WholeImage"] = WholeImage
     yield API_PREFACE
     for section, names in API_SECTIONS.items():
         yield f"## {section}"
@@ -97,9 +99,12 @@ def api() -> Iterator[str]:
             value = known[name]
             is_decorator = value.__module__ == catalog.__name__
             yield f"### `@ginfeed.{name}`" if is_decorator else f"### `{name}`"
+            # Users construct no other class.
             if (
-                inspect.isfunction(value) or issubclass(value, tuple) or name == "Stitcher"
-            ):  # users construct no other class
+                inspect.isfunction(value)
+                or (issubclass(value, tuple) and value is not WholeImage)
+                or name == "Stitcher"
+            ):
                 yield signature(f"{'@' if is_decorator else ''}ginfeed.{name}", value)
             yield from docstring(value)
             if name in INSTANCES:
@@ -110,7 +115,7 @@ def members(cls: type, instance: str) -> Iterator[str]:
     """A class's public methods and properties, in the source's order. Only `Context` has inherited ones."""
     bases = cls.__bases__ if cls is ginfeed.Context else ()
     for name, member in (item for owner in (*bases, cls) for item in vars(owner).items()):
-        if not name.startswith("_"):
+        if not name.startswith("_") and member is not None:  # a plain attribute is the engine's
             yield f"#### `{instance}.{name}`"
             if inspect.isfunction(member):
                 yield signature(f"{instance}.{name}", member)

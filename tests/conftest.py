@@ -18,7 +18,7 @@ hypothesis.settings.load_profile("quick")
 
 # The files that take longest, in the order in which they start. Short ones come last, so that no core idles at the end.
 LONGEST = (
-    "service released huggingface serving stream every_step trainers native_path disk_cache presets every_parameter "
+    "contract service released huggingface serving stream every_step trainers native_path disk_cache presets every_parameter "
     "docs install hosts lost_pictures released_layouts mask_checks "
     "recipes golden lightning plan deeplab mixture check alignment long_runs pack mixup_cutmix bad_records adapters "
     "raw_records record_index benchmark random_steps looking numpy_steps explain annotated_data config timm processes"

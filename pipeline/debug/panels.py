@@ -96,7 +96,7 @@ def _unpatched(example: Arrays) -> Arrays:
     """The example with its sequence of patches as an image again."""
     if np.ndim(example.get(PATCH_COORD, ())) != 2 or PATCHES not in example:
         return example
-    count, length = max(np.count_nonzero(example[PATCH_VALID]), 1), example[PATCHES].shape[1]
+    count, length = max(int(np.count_nonzero(example[PATCH_VALID])), 1), example[PATCHES].shape[1]
     rows, columns = example[PATCH_COORD][count - 1] + 1
     side = next(
         math.isqrt(length // n) for n in (3, *range(1, length + 1)) if math.isqrt(length // n) ** 2 * n == length

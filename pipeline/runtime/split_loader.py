@@ -66,7 +66,7 @@ class SplitLoader:
             numbers = range(len(shapes.sizes)) if buckets is None else np.unique(buckets)
             return tuple(dict.fromkeys(shapes.sizes[number] for number in numbers))
         name = self.plan.state.main_image(self.plan.fields)
-        sides = self.plan.fields[name].shape[-3:] if name else ()
+        sides = list(self.plan.fields[name].shape[-3:]) if name else []
         return ((sides[0], sides[1]),) if len(sides) == 3 else ()
 
     @property

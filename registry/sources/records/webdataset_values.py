@@ -73,10 +73,10 @@ def array(field: str, value: object, expected: tf.TensorSpec) -> np.ndarray:
         return np.array(labels, np.int64)
     if expected.dtype == tf.string and expected.shape.rank:  # the choices of a text
         choices = value if isinstance(value, list) else [] if value is None else [value]
-        if all(isinstance(each, bytes | str) for each in choices):
-            return np.array(
-                [(x.encode(errors="replace") if isinstance(x, str) else x).strip() for x in choices], object
-            )
+        encoded = [each.encode(errors="replace") if isinstance(each, str) else each for each in choices]
+        texts = [each.strip() for each in encoded if isinstance(each, bytes)]
+        if len(texts) == len(choices):
+            return np.array(texts, object)
     elif expected.dtype == tf.string:
         if isinstance(value, bytes | str):
             return np.array(value.encode(errors="replace") if isinstance(value, str) else value, object)
