@@ -11,7 +11,7 @@ FUZZ_SECONDS ?= 3600
 
 # `make quick` runs these, less the tests marked `slow`: those of every step, and a sample of each other package's.
 QUICK_TESTS = tests/presets tests/test_docs.py tests/test_released.py tests/tools/commands/test_list_and_config.py \
-	$(addprefix tests/registry/,augmenters decoders labels mixers orders core geometry test_*.py \
+	$(addprefix tests/registry/,augmenters decoders labels mixers orders schedules selectors core geometry test_*.py \
 		codecs/test_jpeg_scans.py kernels/native/test_dispatch.py steps/test_hidden_randomness.py \
 		sources/test_arrays.py sources/layouts/test_csv.py sources/records/test_webdataset.py) \
 	$(addprefix tests/pipeline/,config adapters compiler/test_plugin_mistakes.py runtime/test_memory.py debug/test_preview.py)

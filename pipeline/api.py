@@ -86,7 +86,7 @@ class Pipeline:
             `batch_at`.
         host_index, host_count: Give, and read, only this host's contiguous slice of each batch. The count must divide
             the batch size. One host by default. Required when JAX or PyTorch runs on several processes, unless an input
-            context, `iterate_jax` or `iterate_torch` tells them.
+            context, `iterate_jax` or `iterate_torch` supplies both.
         training: Whether to shuffle, repeat and augment. True for `train`, false for other splits, and
             required for a slice or a join of `train`.
         expect_fingerprint: A saved `fingerprint`. Refuse to run if the config or the data has changed since.
@@ -155,7 +155,8 @@ class Pipeline:
         `load_state_dict(state)`.
 
         Args:
-            channels_first: Give images, masks and dense fields as [B, C, H, W], and not as [B, H, W, C].
+            channels_first: Give images, masks and dense fields as [B, C, H, W], and not as [B, H, W, C]. Clips
+                are then [B, T, C, H, W].
             per_epoch: Make each training loop the next `steps_per_epoch` batches; otherwise training has no end. The
                 data set then has `len` and `set_epoch(epoch)`.
             device: Where the batches arrive, such as 'cuda'. They are copied ahead. By default they are on the CPU.

@@ -18,10 +18,10 @@ hypothesis.settings.load_profile("quick")
 
 # The files that take longest, in the order in which they start. Short ones come last, so that no core idles at the end.
 LONGEST = (
-    "contract service released huggingface serving stream every_step trainers native_path disk_cache presets every_parameter "
-    "docs install hosts lost_pictures released_layouts mask_checks "
-    "recipes golden lightning plan deeplab mixture check alignment long_runs pack mixup_cutmix bad_records adapters "
-    "raw_records record_index benchmark random_steps looking numpy_steps explain annotated_data config timm processes"
+    "released every_step docs presets lost_pictures install service disk_cache native_path huggingface trainers "
+    "stream clip every_parameter stalls mask_checks mixture recipes contract serving lightning long_runs hosts "
+    "boxes_in_mixers box_checks tiles alignment quiet_start golden pack adapters deeplab bad_records shapes "
+    "channels_first scales restoring check plan explain random_steps image_files cache_files editing"
 ).split()
 
 

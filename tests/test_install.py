@@ -80,7 +80,11 @@ def test_a_git_url_installs_without_a_compiler_and_the_advice_then_builds_the_ke
 
     if not shutil.which(sysconfig.get_config_var("CXX").split()[0]):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a C++17 compiler, such as g++")
-    install(python, url, *re.findall(r"--[\w-]+", logged), env=cache)
+    # Optimising takes most of a build's time, and the library of all other tests has been through it.
+    hasty = tmp_path / "hasty"
+    hasty.write_text(f'#!/bin/sh\nexec {sysconfig.get_config_var("CXX")} "$@" -O0\n')
+    hasty.chmod(0o755)
+    install(python, url, *re.findall(r"--[\w-]+", logged), env=cache | {"CC": str(hasty), "CXX": str(hasty)})
     shutil.rmtree(checkout)
 
     (record,) = site.glob("ginfeed-*.dist-info")

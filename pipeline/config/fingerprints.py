@@ -17,7 +17,7 @@ _HASHED_IF_SET = ("select", "field_kinds", "field_scales", "missing_values", "gi
 
 
 def current(config: Config, data_identity: str, sampled_data: str) -> str:
-    """The data's location, CACHE, CACHE_GB and ON_ERROR are no part of it."""
+    """A hash of all that decides the batches. The data's location, CACHE, CACHE_GB and ON_ERROR are no part of it."""
     return f"v{FORMAT}-{_digest(config, [data_identity, sampled_data], ())}"
 
 
@@ -54,6 +54,7 @@ def _canonical(value: object, left_out: Collection[str] = ()) -> object:
 
 
 def _hashed_arguments(step: BoundEntry, left_out: Collection[str]) -> dict[str, object]:
+    # A default that gin cannot write, such as a function, has no text that is the same in every process.
     defaults = {name: each.default for name, each in step.entry.parameters.items() if has_gin_syntax(each.default)}
     arguments = {**defaults, **step.arguments}
     if not step.entry.is_built_in:

@@ -13,7 +13,7 @@ from ginfeed.data.relabeling import as_files
 from ginfeed.data.selection import Selection
 from ginfeed.registry.codecs import pillow_files
 from ginfeed.registry.codecs.npy_files import UnclearAxesError
-from ginfeed.registry.core import faults
+from ginfeed.registry.core import faults, notices
 from ginfeed.registry.core.errors import DataError, UnfitDataError
 from ginfeed.registry.core.fields import ANNOTATED_SIZE
 from ginfeed.registry.sources import cache, references, storage, tile_files
@@ -22,6 +22,7 @@ from ginfeed.registry.steps.samples import Samples
 from ginfeed.registry.steps.source import Split
 
 _REMOTE_READERS = 32
+_MOST_IN_SMALL_BUCKETS = 0.05  # of the images, before a warning
 
 
 def decoding_of(config: Config) -> Decoding:
@@ -64,7 +65,12 @@ def in_buckets(selection: Selection, config: Config, training: bool) -> Selectio
             f"Buckets go by the images' sizes, and no header of '{selection.name}' can be read, such as that of "
             f"{selection.split.describe(next(iter(selection)))}. Save the images in a usual format, or bind one size."
         )
-    return dataclasses.replace(selection, buckets=shapes.buckets_of(sizes))
+    buckets = shapes.buckets_of(sizes)
+    counts = np.bincount(buckets)
+    if training and (rare := counts[2 * counts < config.batch_size].sum()) > _MOST_IN_SMALL_BUCKETS * len(buckets):
+        text = f"{rare:,} images are in buckets that cannot fill half a batch. They come seldom, and then many times."
+        notices.warn("small_buckets", selection.name, text, "Bind fewer buckets, or a smaller BATCH_SIZE.")
+    return dataclasses.replace(selection, buckets=buckets)
 
 
 def kept(key: str, split: Split, fields: Sequence[str], compute: Callable[[], np.ndarray], dtype: type) -> np.ndarray:

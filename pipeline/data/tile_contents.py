@@ -22,10 +22,10 @@ _READERS = 4
 
 def data_shares(tiles: TiledSplit, missing_values: Mapping[str, float | str]) -> np.ndarray:
     """The share of each tile's pixels that have data. A tile of one colour has none."""
-    bound = missing_values.get("image")
+    configured = missing_values.get("image")
 
     def share(values: Values) -> float:
-        bands, missing = values.bands, values.conventions.missing if bound is None else float(bound)
+        bands, missing = values.bands, values.conventions.missing if configured is None else float(configured)
         colors = bands[..., : bands.shape[2] - values.has_alpha]
         has_value = np.abs(colors) < gaps.HUGE if colors.dtype.kind == "f" else np.ones(colors.shape, bool)
         has_data = (has_value if missing is None else has_value & (colors != missing)).any(2)
@@ -33,7 +33,7 @@ def data_shares(tiles: TiledSplit, missing_values: Mapping[str, float | str]) ->
             has_data &= bands[..., -1] > 0
         return 0.0 if (bands == bands[0, 0]).all() else float(has_data.mean())
 
-    return _measured(tiles, "image", f"data:{bound}", share)
+    return _measured(tiles, "image", f"data:{configured}", share)
 
 
 def have_objects(tiles: TiledSplit) -> np.ndarray:
@@ -48,7 +48,8 @@ def have_objects(tiles: TiledSplit) -> np.ndarray:
         raise ConfigError("its keep_empty goes by boxes or a mask, and the data has neither. Leave that at 1.")
 
     def is_marked(values: Values) -> float:
-        return float(values.bands[..., : 3 if values.bands.shape[2] > 2 else 1].any())
+        without_alpha = 3 if values.bands.shape[2] > 2 else 1
+        return float(values.bands[..., :without_alpha].any())
 
     return _measured(tiles, "mask", "objects", is_marked) > 0
 
@@ -79,7 +80,7 @@ def _measured(tiles: TiledSplit, field: str, name: str, measure: Callable[[Value
 
     if any(_is_drawn(mask) for _, mask in Samples(tiles.images).of(field)):  # it has no file to tell of a change
         return of_all()
-    key = f"tiles:{name}:{tiles.grid[:2]}:{scale}:{tiles.decoding}"
+    key = f"tiles:{name}:{tiles.grid.size}:{tiles.grid.stride}:{scale}:{tiles.decoding}"
     return image_sizes.kept(key, tiles.images, ["image", field], of_all, np.float32)
 
 

@@ -32,8 +32,8 @@ FOLDER = f"pixels-{FORMAT}"
 _START = b"\x89GINPIX" + bytes([FORMAT])
 _HASHED_BYTES, _HEADER_BYTES = 16, 24
 _MIDDLE_BYTES = 1024
-# What a header hash says of the source. A JPEG that decodes window by window is read so, and can fall back on that at
-# any time. Others are read whole on opening, which is the only place where the stream can call Pillow.
+# What a header hash says of the source. A JPEG that decodes window by window is read so, since its source can stand
+# in for any damaged window. Others are read whole on opening, the only place where the stream can call Pillow.
 _BY_WINDOW, _WHOLE = b"W", b"A"
 
 _Result = TypeVar("_Result")
@@ -54,7 +54,7 @@ class DiskCache:
         self.decoding = hashlib.sha256(repr((dct, apply_exif, *versions)).encode()).hexdigest()[:12]
 
     def name_of(self, data: tf.Tensor) -> tf.Tensor:
-        """An entry's path within the folder. The fast hash has few bits, so the length and the middle add more."""
+        """An entry's path within the folder. One hash could collide, so the length and the middle join it."""
         length = length_of(data)
         whole, middle = _hash(data), _hash(part(data, length // 2, _MIDDLE_BYTES))
         digits = tf.unstack(tf.as_string(tf.stack([whole % 256, whole, middle + tf.cast(length, tf.int64)])))
@@ -63,9 +63,9 @@ class DiskCache:
     def open(self, data: tf.Tensor, open_bytes: Callable[[tf.Tensor], LazyImage]) -> LazyImage:
         """The same image as `open_bytes`, which is `decode.image`'s, gives for these bytes."""
         name, file, header = self._find(data)
-        header_hash, is_valid = _check_header(name, header, _BY_WINDOW)
-        opened, file = tf.cond(
-            is_valid,
+        header_hash, has_windows = _check_header(name, header, _BY_WINDOW)
+        opened, file = tf.cond(  # an empty `file` tells `_read` that `opened` needs no entry
+            has_windows,
             lambda: (Opened(data, tf.zeros([0, 0, 3], tf.uint8), _size_in(header)), file),
             lambda: (self._whole_opener(open_bytes)(data, name, file, header), tf.constant(b"")),
         )
@@ -130,7 +130,7 @@ class CachedImage(NamedTuple):
 
 
 def _not_inlined(function: Callable[..., _Result], signature: Sequence[object]) -> Callable[..., _Result]:
-    """For what only a miss runs. If it were inlined, each hit would pay for skipping its ops."""
+    """For what a JPEG's hit does not run. If it were inlined, each would pay for skipping its ops."""
     return tf.function(function, signature, autograph=False, experimental_attributes={"_noinline": True})
 
 

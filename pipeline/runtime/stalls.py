@@ -12,7 +12,10 @@ _SECONDS_A_READ = 5
 
 
 def blocking_record(split: Split, records: Iterable[int]) -> str | None:
-    """Reads the records again, in turn, and describes the first that does not come."""
+    """Reads the records again, in turn, and describes the first that does not come, or gives None if all do.
+
+    A read cannot be cancelled, so a thread that is stuck stays.
+    """
     begun: list[int] = []
 
     def read_all() -> None:
@@ -31,5 +34,5 @@ def blocking_record(split: Split, records: Iterable[int]) -> str | None:
         reader.join(_SECONDS_A_READ)
         if not reader.is_alive():
             return None
-        if len(begun) == count > 0:
+        if begun and len(begun) == count:  # still on the same record
             return split.describe(begun[-1])

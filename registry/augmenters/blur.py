@@ -33,13 +33,18 @@ def gaussian_blur(
     Args:
         sigma: The standard deviation in pixels, above 0, which Pillow calls the radius. A pair is a range to draw from.
         radius: In pixels, from 0 to 128; the kernel size is twice this plus 1. None is a twentieth of the image's
-            height, which must then be fixed or, by the rule 'pillow', as far as the highest `sigma` reaches.
+            height, which must then be fixed. By the rule 'pillow', it is three times the highest `sigma`, rounded up.
         rule: Whose blur to reproduce. 'simclr' pads with zeros, so borders darken, and gives float32. 'torchvision' and
             'pillow' reflect the borders, and keep uint8. Pillow's kernel is three box blurs.
     """
     height, std = ctx.size(example)[0], drawn(ctx, "sigma", sigma)
     if radius is None and rule == "pillow":
-        radius = min(3 * math.ceil(sigma[1] if isinstance(sigma, tuple) else sigma), _MAX_RADIUS)
+        highest = sigma[1] if isinstance(sigma, tuple) else sigma
+        if tf.is_tensor(highest):
+            raise ConfigError(
+                "its `sigma` is scheduled, but its radius is fixed. Bind `radius` to 3 times the highest."
+            )
+        radius = min(3 * math.ceil(highest), _MAX_RADIUS)
     if radius is None and not isinstance(height, int):
         raise ConfigError("its radius follows from the height, which is not fixed yet. Resize first, or bind `radius`.")
     weights = (blur.three_boxes if rule == "pillow" else blur.gaussian)(std, height // 20 if radius is None else radius)

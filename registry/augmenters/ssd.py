@@ -29,7 +29,8 @@ from ginfeed.registry.steps.scheduling import require_ordered
 
 _Zoom = Annotated[float, Between(1, 16)]
 
-_MOST_ROUNDS = 100  # torchvision has no limit. With its thresholds, one image in five million needs more
+# After that many, the image stays whole. torchvision has no limit, and at worst one image in five million needs more.
+_MOST_ROUNDS = 100
 
 
 @augmenter("zoom_out", lazy=True)
@@ -95,6 +96,7 @@ def iou_crop(
     whole = tf.concat([[0.0, 0.0], extent], 0)
 
     def one_round(number: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """The next round's number, whether to stop, whether a crop was found, and that crop."""
         own = ctx.iteration(number)
         threshold = tf.gather(tf.cast(thresholds, tf.float32), own.integer("threshold", 0, len(thresholds)))
         sides = tf.floor(extent * own.uniform("sides", min_side, max_side, [attempts, 2]))
@@ -142,7 +144,7 @@ def photometric_jitter(
     for name, amount in zip(color_pillow.CHANGES, (brightness, contrast, saturation, hue), strict=True):
         applies, no_change = ctx.bernoulli(f"changes_{name}", probability), 0.0 if name == "hue" else 1.0
         amounts.append(tf.where(applies, tf.cast(drawn(ctx, name, amount), tf.float32), no_change))
-    order = tf.where(ctx.bernoulli("contrast_last"), [0, 2, 3, 1], [0, 1, 2, 3])
+    order = tf.where(ctx.bernoulli("contrast_last"), [0, 2, 3, 1], [0, 1, 2, 3])  # places in CHANGES
     example = apply_uint8(example, ctx, color_pillow.jitter, order, tf.gather(amounts, order))
 
     def shuffled() -> Example:

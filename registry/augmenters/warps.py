@@ -68,7 +68,7 @@ def rotate(
     Args:
         degrees: The angle in degrees, anticlockwise. A pair is a range to draw from.
         fill: The level, from 0 to 255, of the uncovered border, or one each for red, green and blue. Masks get
-            IGNORE_LABEL. 'mirror' and 'reflect' reflect both instead, with and without repeating the last pixel.
+            IGNORE_LABEL. 'mirror' and 'reflect' reflect image and masks, with and without repeating the last pixel.
         method: The interpolation: 'nearest', 'bilinear', 'bicubic', or 'random' for one of the last two.
     """
     matrix = matrices.rotation(drawn(ctx, "degrees", degrees), ctx.size(example))
@@ -88,7 +88,7 @@ def shear_x(
         shear: The tangent of the angle: a row moves left by this times its distance from the top. A pair is a range to
             draw from.
         fill: The level, from 0 to 255, of the uncovered border, or one each for red, green and blue. Masks get
-            IGNORE_LABEL. 'mirror' and 'reflect' reflect both instead, with and without repeating the last pixel.
+            IGNORE_LABEL. 'mirror' and 'reflect' reflect image and masks, with and without repeating the last pixel.
         method: The interpolation: 'nearest', 'bilinear', 'bicubic', or 'random' for one of the last two.
     """
     matrix = matrices.shear(x=drawn(ctx, "shear", shear))
@@ -108,7 +108,7 @@ def shear_y(
         shear: The tangent of the angle: a column moves up by this times its distance from the left. A pair is a range
             to draw from.
         fill: The level, from 0 to 255, of the uncovered border, or one each for red, green and blue. Masks get
-            IGNORE_LABEL. 'mirror' and 'reflect' reflect both instead, with and without repeating the last pixel.
+            IGNORE_LABEL. 'mirror' and 'reflect' reflect image and masks, with and without repeating the last pixel.
         method: The interpolation: 'nearest', 'bilinear', 'bicubic', or 'random' for one of the last two.
     """
     matrix = matrices.shear(y=drawn(ctx, "shear", shear))
@@ -127,7 +127,7 @@ def translate_x(
     Args:
         pixels: The shift in pixels; a positive one moves the content left. A pair is a range to draw from.
         fill: The level, from 0 to 255, of the uncovered border, or one each for red, green and blue. Masks get
-            IGNORE_LABEL. 'mirror' and 'reflect' reflect both instead, with and without repeating the last pixel.
+            IGNORE_LABEL. 'mirror' and 'reflect' reflect image and masks, with and without repeating the last pixel.
         method: The interpolation: 'nearest', 'bilinear', 'bicubic', or 'random' for one of the last two.
     """
     matrix = matrices.translation(x=drawn(ctx, "pixels", pixels))
@@ -146,7 +146,7 @@ def translate_y(
     Args:
         pixels: The shift in pixels; a positive one moves the content up. A pair is a range to draw from.
         fill: The level, from 0 to 255, of the uncovered border, or one each for red, green and blue. Masks get
-            IGNORE_LABEL. 'mirror' and 'reflect' reflect both instead, with and without repeating the last pixel.
+            IGNORE_LABEL. 'mirror' and 'reflect' reflect image and masks, with and without repeating the last pixel.
         method: The interpolation: 'nearest', 'bilinear', 'bicubic', or 'random' for one of the last two.
     """
     matrix = matrices.translation(y=drawn(ctx, "pixels", pixels))
@@ -180,7 +180,7 @@ def affine(
         translate_x: The shift to the right, as a fraction of the width. It is rounded to whole pixels.
         translate_y: The shift downwards, as a fraction of the height. It is rounded to whole pixels.
         fill: The level, from 0 to 255, of the uncovered border, or one each for red, green and blue. Masks get
-            IGNORE_LABEL. 'mirror' and 'reflect' reflect both instead, with and without repeating the last pixel.
+            IGNORE_LABEL. 'mirror' and 'reflect' reflect image and masks, with and without repeating the last pixel.
         method: The interpolation: 'nearest', 'bilinear', 'bicubic', or 'random' for one of the last two.
     """
     size = ctx.size(example)
@@ -197,7 +197,7 @@ def perspective(
     example: Example,
     ctx: Context,
     *,
-    distortion: Probability = 0.5,
+    distortion: Annotated[float, Between(0, 1)] = 0.5,
     probability: Probability = 0.5,
     fill: Fill = 0,
     method: Interpolation = "bilinear",
@@ -208,13 +208,14 @@ def perspective(
         distortion: How far a corner can move, as a fraction of the way to the centre, from 0 to 1.
         probability: The chance of a warp, from 0 to 1.
         fill: The level, from 0 to 255, of the uncovered border, or one each for red, green and blue. Masks get
-            IGNORE_LABEL. 'mirror' and 'reflect' reflect both instead, with and without repeating the last pixel.
+            IGNORE_LABEL. 'mirror' and 'reflect' reflect image and masks, with and without repeating the last pixel.
         method: The interpolation: 'nearest', 'bilinear', 'bicubic', or 'random' for one of the last two.
     """
 
     def warped() -> Example:
         sides = xy(size := ctx.size(example))
-        inwards = tf.cast(ctx.integer("inwards", 0, tf.floor(distortion * (sides // 2) + 1e-4) + 1, [4, 2]), tf.float32)
+        farthest = tf.floor(distortion * (sides // 2) + 1e-4)  # float32 can fall just short of a whole number
+        inwards = tf.cast(ctx.integer("inwards", 0, farthest + 1, [4, 2]), tf.float32)
         corners = tf.where([[False, False], [True, False], [True, True], [False, True]], sides - 1 - inwards, inwards)
         return ctx.warp(example, Affine(matrices.perspective(size, corners), fill, drawn_method(ctx, method)))
 

@@ -1,6 +1,6 @@
 """Decodes, in Python, the files that TensorFlow cannot: by Pillow, tifffile or NumPy, as their content calls for.
 
-The `_or_error` functions end with an error message, which is empty on success. Raising instead would make TensorFlow
+The `_or_error` functions return an error message last, which is empty on success. Raising would make TensorFlow
 log a traceback for each bad file.
 """
 
@@ -19,7 +19,7 @@ class Options(NamedTuple):
 
     dct: Literal["accurate", "fast"] = "accurate"
     apply_exif: bool = True
-    as_uint8: bool = False  # if so, the values are meaningless unless `white` is 255; if not, they are float32
+    as_uint8: bool = False  # if so, the values are meaningless unless stored in 8 bits; if not, they are float32
     cuts_16_bits: bool = False  # whether 16-bit grey and RGB give their high byte
     with_transparency: bool = False  # whether a transparent colour becomes an alpha band
     allows_dim: bool = True  # if not, a file fails if it is cut and its high bytes are nearly black
@@ -113,7 +113,7 @@ def rgb_or_error(data: bytes, apply_exif: bool, allows_dim: bool = False) -> tup
 
 
 def bands_or_error(data: bytes, options: Options) -> tuple[np.ndarray, bool, np.float32, bool, bool, str]:
-    """The parts of `band_files.Bands`, with values in uint8 or float32."""
+    """The values in uint8 or float32, has_alpha, the value of white, is_inverted, has_missing, and the error."""
     dtype = np.uint8 if options.as_uint8 else np.float32
     try:
         stored, has_alpha = read(data, options)
@@ -139,7 +139,7 @@ def is_opaque(values: np.ndarray) -> bool:
 
 
 def bands_advice(count: int | str) -> str:
-    """The message for an image that is neither grey nor RGB."""
+    """The message for an image that is neither grey nor RGB. A graph passes '{}', and fills the count in later."""
     alpha = " If the last of 2 or 4 is alpha, bind decode.image.has_alpha = True instead."
     alpha = alpha if count in (2, 4, "{}") else ""
     return f"it has {count} bands, so it is neither grey nor RGB. Bind {KEEP_BANDS}.{alpha}"
@@ -149,7 +149,7 @@ def range_advice(*arrays: np.ndarray) -> str:
     """The message for values that are not uint8, with a range that holds all of these."""
     extremes = np.array([gaps.extremes(array) for array in arrays], float)
     low, high = extremes.min(), extremes.max()
-    top = 1 if high <= 1 else max(2 ** int(np.ceil(high)).bit_length() - 1, 255)
+    top = 1 if high <= 1 else max((1 << int(np.ceil(high)).bit_length()) - 1, 255)
     kind = "floating-point" if arrays[0].dtype.kind == "f" else arrays[0].dtype.name
     return (
         f"its values are {kind}, here from {low:g} to {high:g}, and only you know which are black and white. Bind "

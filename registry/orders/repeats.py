@@ -28,10 +28,10 @@ def repeated(
         count: The number of copies, from 1 to 1,000. A batch needs three rows for each but the first.
     """
     size, room = ctx.num_examples, ctx.batch_size - 2 * (ctx.batch_size % 2)  # an odd batch's ends are a pair
-    if 3 * (count - 1) > room:
+    if (needed := 3 * (count - 1)) > room:
         raise ConfigError(
             f"{count} copies cannot be kept apart in {ctx.batch_size} rows of a batch. Lower count, or give it "
-            f"{3 * count} rows."
+            f"{needed + needed % 2} rows."
         )
     # A window's examples take turns. The last window also has the one example that might be left over.
     width = max(room // max(count - 1, 1) - 1, 2)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from ginfeed.registry.core import notices
 from ginfeed.registry.core.fields import PER_PIXEL, Fields, Kind, kind_by_name, kind_in
 
-CAPTION_KEYS = ("caption", "captions", "text", "prompt")  # where a caption usually is
+CAPTION_KEYS = ("caption", "captions", "text", "prompt", "title")  # where a caption usually is
 
 _FILE_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"\x93NUMPY", b"PIEH")
 

@@ -175,7 +175,7 @@ def read_lines(path: str, limit: int = MAX_TEXT_BYTES) -> list[str]:
         raise DataError(f"{path} is not UTF-8 text: {error}. Save it as UTF-8.") from None
     if "\0" in text:
         raise DataError(f"{path} is not UTF-8 text: it holds zero bytes, as UTF-16 does. Save it as UTF-8.")
-    return [line.strip() for line in text.splitlines()]
+    return [line.strip() for line in io.StringIO(text, newline=None)]  # `splitlines` also cuts at U+2028
 
 
 def write_remote(path: str, content: bytes) -> None:

@@ -53,12 +53,13 @@ class Samples:
         if len(self._spans) <= 1:
             return [self]
         parts = [Samples(self._split, span, convert=self._convert) for span in self._spans]
-        for part in parts if len(parts) > _MOST_PARTS_UNTRACED else ():
-            part._traced, part._traces_all = self._traced, True
+        if len(parts) > _MOST_PARTS_UNTRACED:  # one trace then costs less than reading each part op by op
+            for part in parts:
+                part._traced, part._traces_all = self._traced, True
         return parts
 
     def examples(self, count: int = SAMPLED) -> Iterator[Sample]:
-        """The readable ones among `count` examples. Any start of them is evenly spread."""
+        """The readable ones among `count` examples. The first few span the split, and later ones fill the gaps."""
         for number, place in enumerate(itertools.islice(_spread(len(self._indices)), count)):
             index = int(self._indices[place])
             if number < SAMPLED and index not in self._first:
@@ -83,13 +84,12 @@ class Samples:
         read = tf.autograph.experimental.do_not_convert(lambda index: example_at(split, index)[field])
         values = iter(indices.map(read, _READERS))
 
-        def next_value(index: int) -> list[Any]:
+        def next_value(index: int) -> Any:
             with faults.skipping_bad_record():
-                return [self._convert({field: next(values).numpy()})[field]]
-            return [None]
+                return self._convert({field: next(values).numpy()})[field]
+            return None
 
-        for found in background.prefetched(next_value, self._indices, 1, describe=split.describe, most_threads=1):
-            yield from found
+        yield from background.prefetched(next_value, self._indices, 1, describe=split.describe, most_threads=1)
 
     def once(self, key: Hashable, function: Callable[[], _Result]) -> _Result:
         """Calls the function only the first time, since a step is traced and replayed many times."""

@@ -108,7 +108,10 @@ class Case(NamedTuple):
 CASES = {
     "small images": Case(in_arrays, "shuffle", by_jax, ("cifar10.gin", "augment/randaugment.gin"), hosts=6),
     "one share for a batch": Case(
-        in_a_data_set, "sequential", by_batch_at, ("cifar10.gin", "mix/mixup.gin", "mixup.per = 'batch'")
+        in_a_data_set,
+        "sequential",
+        by_batch_at,
+        ("cifar10.gin", "mix/mixup.gin", "mixup.per = 'batch'", "NUM_CLASSES = 3"),
     ),
     "photos": Case(in_records, "block_shuffle", by_tf_data, (*PHOTOS, "block_shuffle.block_size = 2"), hosts=6),
     "tar": Case(in_a_tar, "balanced", by_torch, PHOTOS),

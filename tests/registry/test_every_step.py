@@ -10,6 +10,7 @@ from step_support import DRAWS, assert_close, binding_lines, built_in, op_by_op
 import ginfeed
 from ginfeed.api import engine_of
 from ginfeed.compiler import xla
+from ginfeed.registry.steps import editing
 from ginfeed.testing import check_step
 from support import assert_same, noise, take
 
@@ -122,6 +123,16 @@ def test_an_augmenter_repeats_with_its_seed_and_changes_with_another_if_it_draws
         return any(not np.array_equal(rows, other[field]) for field, rows in first.items())
 
     assert any(map(changes, range(1, 33))) if draws else not changes(1)
+
+
+@pytest.mark.parametrize("name", [name for name, entry in AUGMENTERS.items() if entry.function in editing._FUNCTIONS])
+def test_an_editing_step_takes_a_draft(name):
+    """Inside `test.aside` it would get pixels. If this fails, remove its `@editing.step`."""
+    lines = ["Pipeline.fields = ['image']", *binding_lines(f"augment.{name}", PARAMETERS.get(name, {}))]
+    before = "" if "0..255" in AUGMENTERS[name].accepted_ranges else "@augment.rescale(), "
+    data = ginfeed.from_arrays(train={"image": noise(2, 200, 200)})
+    pipe = ginfeed.load(data=data, batch_size=2, bindings=[*lines, f"Pipeline.train = [{before}@augment.{name}()]"])
+    assert pipe.info("train").element_spec["image"].shape[-3:] == (200, 200, 3)
 
 
 class Together:

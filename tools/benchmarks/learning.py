@@ -2,8 +2,8 @@
 
 python -m ginfeed.tools.benchmarks.learning --cifar=FOLDER
 
-The folder holds train/CLASS/FILE and test/CLASS/FILE, of 32 by 32 pixels. For a seed, both runs start from the same
-weights and take as many steps. Each is tested through its own loader.
+It needs torchvision. The folder holds train/CLASS/FILE and test/CLASS/FILE, of 32 by 32 pixels. For a seed, both runs
+start from the same weights and take as many steps. Each is tested through its own loader.
 """
 
 import itertools

@@ -15,7 +15,7 @@ from ginfeed.tools.support.invocation import Invocation
 _CONTENTS = {
     "pixels": "decoded images, from CACHE = 'disk'",
     "indexes": "where each record of a shard lies",
-    "annotations": "parsed COCO, YOLO and VOC files",
+    "annotations": "parsed annotations and captions",
     "copies": "unpacked compressed, Parquet and ArrayRecord shards",
 }
 
@@ -37,7 +37,7 @@ def main(invocation: Invocation) -> None:
     if given.fill:
         _fill(invocation)
     elif invocation.gin_files or given.data or given.split or given.gin_param or given.batch_size:
-        raise ConfigError("All data sets share the cache, so only --fill takes a config or data. Drop them, or add it.")
+        raise ConfigError("All data sets share the cache. Leave out the config and the data, or add --fill.")
     print(f"{'Removed from' if given.clear else 'Kept in'} {cache.root()}:")
     for kind in [given.only] if given.only else _CONTENTS:
         count, size = (cache_folder.clear if given.clear else cache_folder.usage)(kind)

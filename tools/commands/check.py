@@ -45,7 +45,8 @@ def main(invocation: Invocation) -> int:
     errors = sum(finding.level == "error" for finding in report.findings)
     totals = {"errors": errors, "warnings": len(report.findings) - errors}
     if invocation.flags.json:
-        print(json.dumps({"format": 1, **totals, **dataclasses.asdict(report)}, indent=1))
+        content = dataclasses.asdict(report, dict_factory=_without_empty_buckets)
+        print(json.dumps({"format": 1, **totals, **content}, indent=1))
     else:
         late = [line for line in _opening_lines(report) if line not in opening]
         last_line = "Errors: {errors:,}. Warnings: {warnings:,}.".format(**totals)
@@ -106,3 +107,7 @@ def _finding_lines(report: "Report") -> list[str]:
         if len(found) > _MAX_FINDINGS_PER_KIND:
             lines.append(f"  ... and {len(found) - _MAX_FINDINGS_PER_KIND:,} more, which --json lists.")
     return lines
+
+
+def _without_empty_buckets(items: list[tuple[str, object]]) -> dict[str, object]:
+    return {key: value for key, value in items if value or key != "buckets"}

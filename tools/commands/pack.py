@@ -6,7 +6,8 @@ are removed. The fingerprint changes.
 
 An image that is encoded again is first decoded as the config says, so its EXIF orientation is applied for good. Masks
 and dense fields are stored without loss, and shrink with their image. A bad image stops the pack, or with
-ON_ERROR = 'mask' stays a bad record. Float labels, and fields of no kind with several axes, are refused.
+ON_ERROR = 'mask' stays a bad record. Float labels, and fields of no kind with several axes, are refused. Tiles
+are stored uncompressed unless --encoding=jpeg, and cannot have jitter.
 
 Example:
   ginfeed pack imagenet.gin --data=/data/pets --out=/data/pets-256 --max_side=256 --encoding=raw

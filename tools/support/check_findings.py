@@ -11,6 +11,7 @@ import numpy as np
 from ginfeed.registry.core.errors import DataError, UnfitDataError
 from ginfeed.registry.sources.rules.classes import similar_classes
 from ginfeed.registry.sources.rules.splits import similar_splits
+from ginfeed.runtime import positions
 from ginfeed.runtime.engine import Engine
 from ginfeed.tools.support import reading
 from ginfeed.tools.support.check_example import ExampleFacts, Inspector
@@ -56,7 +57,8 @@ def _planned(engine: Engine, split: str, report: Report) -> Engine:
     """Plans a split's streams. If one is refused, this gives an engine that can still look for the records at fault."""
     try:
         if engine.data.default_training(split) is not False:
-            engine.loader(split, training=True)  # a mistake in the training steps should show now too
+            # A mistake in the training steps, or in the order, should show now too.
+            positions.locator(engine.config, engine.loader(split, training=True).selection, True, np.arange(1))
         engine.loader(split, training=False)
     except UnfitDataError as error:
         report.add_refusal(split, error)

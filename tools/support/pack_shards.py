@@ -84,6 +84,8 @@ class _Packer:
         split, self._on_error = engine.split(spelling), engine.config.on_error
         self.selection, self._fields = engine.selection(spelling), engine.config.fields
         self._specs: dict[str, tf.TensorSpec] = {}
+        if any(selector.arguments.get("jitter") for selector in engine.config.select):
+            raise ConfigError("A pack holds fixed tiles, so it would lose their jitter. Bind select.tiles.jitter = 0.")
 
         def fetch(index: tf.Tensor) -> Example:
             example = example_at(split, index)

@@ -18,7 +18,7 @@ def beside(root: str, images: Sequence[str]) -> list[str]:
     folders = {path.rpartition("/")[0] for path in images}
     by_stem = {}
     for folder in folders:
-        for name in sorted(storage.names_in(root + folder)):  # so `.txt` wins over `.caption`
+        for name in sorted(storage.names_in(root + folder), key=str.lower):  # so `.txt` wins over `.caption`
             if name.lower().endswith(EXTENSIONS):
                 by_stem[folder, name.rpartition(".")[0]] = f"{folder}/{name}" if folder else name
     parts = (path.rpartition("/") for path in images)
@@ -26,7 +26,7 @@ def beside(root: str, images: Sequence[str]) -> list[str]:
 
 
 def read(root: str, paths: Sequence[str]) -> np.ndarray:
-    """The choices in each file, from the cache unless one has changed. An empty path has none."""
+    """Each file's lines, of which a step chooses one. They are cached until a file changes. An empty path has none."""
     files = sorted(set(paths) - {""})
 
     def parse() -> Parsed:
@@ -35,7 +35,7 @@ def read(root: str, paths: Sequence[str]) -> np.ndarray:
         return Parsed(columns.table_of({"choices": columns.of_array(choices)}))
 
     choices = columns.as_array(annotation_cache.cached("captions", root, files, parse).table["choices"])
-    choices = np.concatenate([choices, np.full([1, choices.shape[1]], b"", object)])
+    choices = np.concatenate([choices, np.full([1, choices.shape[1]], b"", object)])  # row -1, for no file
     rows = {path: row for row, path in enumerate(files)}
     return choices[[rows.get(path, -1) for path in paths]]
 

@@ -1,5 +1,6 @@
 """Turns the members of a WebDataset sample into values. A key is a suffix, or `json/a/b` inside JSON."""
 
+import codecs
 import contextlib
 import json
 import re
@@ -74,7 +75,7 @@ def array(field: str, value: object, expected: tf.TensorSpec) -> np.ndarray:
     if expected.dtype == tf.string and expected.shape.rank:  # the choices of a text
         choices = value if isinstance(value, list) else [] if value is None else [value]
         encoded = [each.encode(errors="replace") if isinstance(each, str) else each for each in choices]
-        texts = [each.strip() for each in encoded if isinstance(each, bytes)]
+        texts = [each.removeprefix(codecs.BOM_UTF8).strip() for each in encoded if isinstance(each, bytes)]
         if len(texts) == len(choices):
             return np.array(texts, object)
     elif expected.dtype == tf.string:

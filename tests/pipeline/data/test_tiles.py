@@ -196,7 +196,9 @@ def test_stitcher_gives_whole_masks_and_blends_scores(tmp_path):
 def test_a_pack_holds_the_tiles_and_still_slices_by_image(tmp_path, capsys):
     bound = [f"--gin_param={line}" for line in [*TILES, *MASKS, "BATCH_SIZE = 4"]]
     data = f"--data={scenes(tmp_path / 'in')}"
-    assert not cli.main(["pack", data, f"--out={tmp_path}/out", *bound])
+    assert cli.main(["pack", data, f"--out={tmp_path}/out", *bound, "--gin_param=select.tiles.jitter = 2"])
+    assert "Bind select.tiles.jitter = 0" in capsys.readouterr().err
+    assert not cli.main(["pack", data, f"--out={tmp_path}/out", *bound, "--gin_param=select.tiles.jitter = 0"])
     pipe, packed = load(tmp_path / "in", *MASKS), ginfeed.load(data=tmp_path / "out", batch_size=4, bindings=MASKS)
     assert_same(evaluated(packed, "train[1:]"), evaluated(pipe, "train[1:]"))
 

@@ -124,3 +124,13 @@ def test_timms_erasing_divides_the_area_and_takes_a_constant(pin):
 def test_a_range_that_cannot_work_is_refused(parameters, message):
     with pytest.raises(ginfeed.ConfigError, match=message):
         augmented("randaugment", **parameters)
+
+
+def test_pillows_blur_takes_a_scheduled_sigma_once_it_has_a_radius():
+    lines = ["Pipeline.train = [@augment.gaussian_blur()]", "gaussian_blur.rule = 'pillow'"]
+    lines += ["gaussian_blur.sigma = @schedule.linear()", "linear.start = 2.0", "linear.end = 1.0", "linear.steps = 9"]
+    data = ginfeed.from_arrays(train={"image": IMAGE[None]})
+    with pytest.raises(ginfeed.ConfigError, match="Bind `radius` to 3 times the highest"):
+        ginfeed.load(data=data, batch_size=1, bindings=lines).batch_at("train", 0)
+    batch = ginfeed.load(data=data, batch_size=1, bindings=[*lines, "gaussian_blur.radius = 6"]).batch_at("train", 0)
+    assert_close(batch["image"][0], augmented("gaussian_blur", sigma=2.0, rule="pillow"), atol=1)

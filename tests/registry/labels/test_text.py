@@ -68,6 +68,17 @@ def in_tar(root):
     return f"webdataset:{root}", []
 
 
+def test_a_caption_is_the_same_in_a_file_and_in_a_tar(tmp_path):
+    files = {"0.png": PNG, "0.txt": "one\u2028line\r\n".encode("utf-8-sig")}
+    write(tmp_path / "folder", files)
+    with tarfile.open(tmp_path / "train.tar", "w") as tar:
+        for name in files:
+            tar.add(tmp_path / "folder" / name, name)
+    for data in (tmp_path / "folder", tmp_path / "train.tar"):
+        split = engine_of(ginfeed.load("clip.gin", data=data)).split("train")
+        assert list(filter(None, example_at(split, tf.constant(0))["caption"].numpy())) == ["one\u2028line".encode()]
+
+
 def in_coco(root):
     notes = [{"image_id": 10 + 10 * n, "caption": text} for n, own in enumerate(CAPTIONS) for text in own]
     document = {"images": coco_document()["images"][1:], "annotations": notes}

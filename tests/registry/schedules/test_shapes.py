@@ -158,3 +158,10 @@ def test_rt_detr_draws_a_size_for_each_step_and_its_boxes_follow():
 def test_what_cannot_work_is_refused(folder, line, message):
     with pytest.raises(ginfeed.ConfigError, match=message):
         take(ginfeed.load("buckets.gin", data=str(folder), bindings=[BUCKETS, line]), 1)
+
+
+@pytest.mark.parametrize(("batch_size", "warns"), [(8, True), (2, False)])
+def test_buckets_that_cannot_fill_half_a_batch_get_a_warning(batch_size, warns, caplog):
+    data = ginfeed.from_arrays(train={"image": [*noise(8, 8, 12), *noise(1, 12, 8)]})
+    ginfeed.load("buckets.gin", data=data, batch_size=batch_size, bindings="BUCKETS = [(8, 12), (12, 8)]").info("train")
+    assert ("1 images are in buckets that cannot fill" in caplog.text) == warns

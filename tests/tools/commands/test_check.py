@@ -178,3 +178,10 @@ def test_good_deep_data_passes_and_a_bad_dense_file_is_named(tmp_path, capsys):
     _, report, found = check(capsys, f"--data={write(tmp_path, files)}", *(f"--gin_param={line}" for line in lines))
     assert found.keys() == {("bad_annotation", "gaps.npy"), ("unreadable_example", "small.npy")}
     assert report["samples"]["train"]["fields"]["depth"].endswith(" bytes")
+
+
+def test_an_order_that_does_not_fit_the_batch_is_found_before_training(capsys):
+    arguments = ["check", "cifar10.gin", "--data=shapes:", "--split=train[:4]"]
+    arguments += ["--gin_param=Pipeline.order = @order.repeated()", "--gin_param=order.repeated.count = 2"]
+    assert cli.main([*arguments, "--batch_size=2"]) and "give it 4 rows" in capsys.readouterr().err
+    assert not cli.main([*arguments, "--batch_size=4"])

@@ -30,7 +30,7 @@ MAX_BOXES = 300  # the rows that an example's boxes are padded to, as in yolo.gi
 
 
 class Job(NamedTuple):
-    """The data and the settings for one row."""
+    """The data and the settings for one recipe of the benchmark."""
 
     folder: str  # holds train/CLASS/FILE, or train/images beside train/masks or train/labels
     scratch: str  # holds packed copies of the folder

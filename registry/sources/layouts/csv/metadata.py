@@ -81,15 +81,16 @@ def _above_splits(folders: Sequence[str]) -> str:
 def undescribed_splits(root: str, images: Sequence[str], described: Sequence[Part], heading: str) -> list[Part]:
     """A table of paths for each split folder that no metadata is about, such as a test set whose labels are secret."""
     listed = {part.split for part in described}
+    above = _above_splits(sorted({part.table.folder or "" for part in described}))
     by_top: dict[str, list[str]] = {}
-    for path, top in zip(images, _top_folders(images), strict=True):
+    for path, top in zip(images, _top_folders(path.removeprefix(above) for path in images), strict=True):
         by_top.setdefault(top, []).append(path)
     if not listed <= by_top.keys():
         return []
     found = []
     for name, paths in by_top.items():
         if name not in listed and are_split_folders([name]):
-            table = Table(storage.join(root, name), [heading], folder="")
+            table = Table(storage.join(root, above + name), [heading], folder="")
             table.append(range(1, len(paths) + 1), [paths])
             found.append(parts.whole(table, name))
             notices.understood(table.file, "No metadata lists these images, so they are a split with no labels.")
@@ -116,15 +117,19 @@ def _says_more(root: str, table: Table) -> bool:
     if is_paired and storage.is_folder(f"{root}{before}/masks"):
         return table.for_role("mask", None) is not None
     classes = list(_class_folders(paths))
-    if set(classes) <= {"", "images"} or table.named("objects") is not None:
-        return True
+    has_class_folders = not set(classes) <= {"", "images"}
+    return not has_class_folders or table.named("objects") is not None or _labels_beat_folders(table, classes)
+
+
+def _labels_beat_folders(table: Table, classes: Sequence[str]) -> bool:
+    """Whether to take a table's labels, where the folders give classes too. Logs it if they differ."""
     labels = Column({table: table.for_role("label", None)})
     if not labels:
         return False
     pairs = set(zip(classes, map(as_text, labels.cells()), strict=True))
     if all(folder.casefold() == label.casefold() for folder, label in pairs):
         return False
-    if all(map(str.isdecimal, classes)):
+    if all(map(str.isdecimal, classes)):  # such folders only spread the files out
         return True
     is_one_to_one = len(pairs) == len(set(classes)) == len({label for _, label in pairs})
     if labels.heading.lower() != "label" or (is_one_to_one and all(label.isdecimal() for _, label in pairs)):
@@ -137,8 +142,10 @@ def _says_more(root: str, table: Table) -> bool:
 
 def _class_folders(paths: Sequence[str]) -> Iterator[str]:
     """For each path, the folder that `folder:` would take for its class, or ''."""
-    depth = are_split_folders(set(_top_folders(paths)))
-    return ([*path.removeprefix(_DATA).split("/")[:-1], "", ""][depth] for path in paths)
+    depth = 1 if are_split_folders(set(_top_folders(paths))) else 0
+    for path in paths:
+        folders = path.removeprefix(_DATA).split("/")[:-1]
+        yield folders[depth] if depth < len(folders) else ""
 
 
 def _top_folders(paths: Iterable[str]) -> Iterator[str]:

@@ -92,7 +92,8 @@ def manifest_of(
     manifest = manifest.with_values(ROW, rows).ordered()
     first_cells = next(filter(None, chunks("image", "{path}")))
     _check_files_exist(manifest, root, by_field, first_cells)
-    is_unlike_others = _WORDS.fullmatch(last_cell) and not _WORDS.fullmatch(first_cells[0])
+    early_cells = first_cells[: max(len(first_cells) // 2, 1)]
+    is_unlike_others = _WORDS.fullmatch(last_cell) and not any(map(_WORDS.fullmatch, early_cells))
     if is_unlike_others and not storage.exists(manifest.root + last_path):
         where = by_field["image"].where(rows[-1])
         raise DataError(f"{where} names no file, and may be a row of totals or a note. Drop it, or add {last_path}.")
@@ -155,7 +156,7 @@ def _check_files_exist(manifest: Manifest, root: str, by_field: Mapping[str, Col
         return "\n".join(lines) + " If this table is no split, as a sample submission is not, move it away."
 
     if not listing.holds_any(manifest.root, manifest.paths()):
-        otherwise = "Bind source.csv.path_template, for example to 'images/{path}.jpg'."
+        otherwise = "Have source.csv.path_template lead from there to the files, as '../images/{path}.jpg' might."
         start = f"{problem('image', 'others')} Paths start from the table's folder."
         raise ImagesNotFoundError(start, root, cells, remedy, otherwise)
     for field in sorted(set(manifest.files) - {"image", "mask"}):

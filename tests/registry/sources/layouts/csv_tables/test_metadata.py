@@ -54,6 +54,13 @@ def test_captions_leave_a_folder_its_splits_and_its_identity(tmp_path, told):
     assert values(source, "text") == {"train/a.png": b"one", "train/b.png": b"two"} and not told("unlisted_images")
 
 
+@pytest.mark.parametrize("top", ["", "data/", "images/"])
+def test_a_split_without_metadata_has_no_labels(tmp_path, top):
+    tables = {f"{split}/metadata.csv": "file_name,label\na.png,cat" for split in ("train", "val")}
+    tree(tmp_path / top, tables | dict.fromkeys(["train/a.png", "val/a.png", "test/b.png"]))
+    assert values(csv(str(tmp_path)), "label", "test") == {"test/b.png": None}
+
+
 def test_images_that_the_metadata_omits_get_a_warning(tmp_path, told):
     root = tree(tmp_path, {"train/metadata.csv": "file_name,label\n../a.png,cat", "a.png": None, "more/b.png": None})
     assert values(csv(root), "label") == {"a.png": 0}
