@@ -214,11 +214,10 @@ class FirstTiles(Split):
 
 def _file_or_error(
     cut: Callable[[bytes, tuple[int, int], Window], bytes], name: str, file: bytes, size: np.ndarray, window: np.ndarray
-) -> tuple[np.ndarray, str]:
+) -> tuple[bytes, str]:
     try:
-        tile, error = cut(file, (int(size[0]), int(size[1])), Window(*window.tolist())), ""
+        return cut(file, (int(size[0]), int(size[1])), Window(*window.tolist())), ""
     except MachineError:
         raise
     except DataError as failure:
-        tile, error = b"", f"its {name} cannot be read: {failure}"
-    return np.array(tile, object), error  # as bytes, it would lose the zeros at its end
+        return b"", f"its {name} cannot be read: {failure}"

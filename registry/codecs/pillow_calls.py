@@ -22,11 +22,22 @@ def call(function: Callable[..., object], arguments: Sequence[object], dtypes: S
         with tf.control_dependencies([tf.raw_ops.Assert(condition=False, data=[message])]):
             return [tf.raw_ops.PlaceholderWithDefault(input=tf.zeros([], dtype), shape=None) for dtype in dtypes]
 
+    def in_python(*values: object) -> object:
+        results = function(*values)
+        return [_as_array(each) for each in results] if isinstance(results, tuple | list) else results
+
     @tf.function(autograph=False)  # run eagerly, numpy_function would pass an array for the bytes
     def traced() -> list[tf.Tensor]:
-        return tf.nest.flatten(tf.numpy_function(function, arguments, dtypes, stateful=False))
+        return tf.nest.flatten(tf.numpy_function(in_python, arguments, dtypes, stateful=False))
 
     return traced.get_concrete_function()()  # a plain call would warn of retracing
+
+
+def _as_array(result: object) -> object:
+    """TensorFlow's own conversion of a string takes as long as reading a small file."""
+    if isinstance(result, str):
+        result = result.encode(errors="backslashreplace")
+    return np.array(result, object) if isinstance(result, bytes) else result
 
 
 def aligned_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
