@@ -236,7 +236,7 @@ class Pipeline:
         Args:
             folder: A new or empty folder, or an earlier export.
         """
-        self._engine.transformer.export(folder)
+        self._engine.export(folder)
 
     def config_str(self) -> str:
         """The resolved config, as gin that `load` reads back."""

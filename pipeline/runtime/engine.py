@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -22,8 +23,9 @@ from ginfeed.registry.core.errors import ConfigError, DataError
 from ginfeed.registry.sources.file_source import FileSource
 from ginfeed.registry.steps.bound_entry import BoundEntry
 from ginfeed.registry.steps.source import Source, Split, fields_of
-from ginfeed.runtime import first_fingerprints
+from ginfeed.runtime import exporting, first_fingerprints
 from ginfeed.runtime.frameworks import eagerly_on_cpu
+from ginfeed.runtime.one_example import ExamplePlanner
 from ginfeed.runtime.request import Request
 from ginfeed.runtime.serving import Transformer
 from ginfeed.runtime.split_loader import SplitLoader
@@ -100,7 +102,11 @@ class Engine:
 
     @functools.cached_property
     def transformer(self) -> Transformer:
-        return Transformer(self.config, lambda: self.num_classes, lambda: self.split(self.source.splits[0]))
+        return Transformer(ExamplePlanner(self.config, lambda: self.num_classes))
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        planning = ExamplePlanner(self.config, lambda: self.num_classes)
+        exporting.export(folder, planning, lambda: self.split(self.source.splits[0]))
 
     def split(self, spelling: str) -> Split:
         """The unsliced split that a name such as `train[:90%]` is part of. It may join several."""
