@@ -16,12 +16,12 @@ next(batches), next(batches), list(pipe.iterate_{framework}("train", training=Fa
 """
 
 
-def printed(folder, framework, **variables):
+def printed(folder, framework, script=SCRIPT, **variables):
     optional(framework)
     files = {f"train/images/{n}.jpg": encoded(x, "JPEG") for n, x in enumerate(noise(4, 32))}
     write(folder, files | {f"train/masks/{n}.png": encoded(x[..., 0] % 3) for n, x in enumerate(noise(4, 32))})
     env = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"} | variables
-    command = [sys.executable, "-c", SCRIPT.format(framework=framework)]
+    command = [sys.executable, "-c", script.format(framework=framework)]
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout + done.stderr
@@ -33,4 +33,5 @@ def test_a_correct_run_prints_nothing(tmp_path, framework, kernels):
 
 
 def test_the_users_own_level_wins(tmp_path):
-    assert "I0000" in printed(tmp_path, "jax", TF_CPP_MIN_LOG_LEVEL="0")
+    script = "import ginfeed; ginfeed.load(data='shapes:', batch_size=1).info('train')"
+    assert "I0000" in printed(tmp_path, "jax", script, TF_CPP_MIN_LOG_LEVEL="0")

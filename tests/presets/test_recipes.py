@@ -155,7 +155,8 @@ def table_rows():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("files", "lines"), list(table_rows()))
-def test_the_line_for_each_transform_builds(files, lines):
+def test_the_line_for_each_transform_builds(files, lines, monkeypatch):
+    monkeypatch.setattr("ginfeed.compiler.xla.probed", list)  # only tracing can refuse, and probing takes longer
     fields = ["EXTRA_FIELDS = ['boxes']"] if "boxes" in str(lines) else []
     pipe = ginfeed.load(*files, data="shapes:", batch_size=2, bindings=[*lines, *fields])
     assert pipe.info("test" if "Pipeline.eval" in str(lines) else "train").element_spec["image"].shape[-1] == 3

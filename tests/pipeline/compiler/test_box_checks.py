@@ -68,7 +68,8 @@ def test_a_crowd_is_no_target_in_training_and_is_marked_in_evaluation(tmp_path, 
     data = f"coco:{write_coco(tmp_path, document)}"
 
     def batch(training, *lines):
-        lines = ["Pipeline.fields = ['image', 'boxes', 'boxes_label', 'boxes_mask']", *lines]
+        masks = ["boxes_mask"] if key == "iscrowd" else []  # they take long to trace
+        lines = [f"Pipeline.fields = {['image', 'boxes', 'boxes_label', *masks]}", *lines]
         return ginfeed.load(data=data, batch_size=3, bindings=lines).batch_at("val", 0, training=training)
 
     trained, scored = batch(True), batch(False)

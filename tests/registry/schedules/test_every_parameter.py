@@ -1,5 +1,6 @@
 """Each number of each built-in step takes a schedule, unless it is marked as deciding a shape."""
 
+import contextlib
 import typing
 
 import numpy as np
@@ -38,22 +39,19 @@ def constant(value):
 
 
 def cases():
+    """For each step, all its numbers at once, since each trace takes long: as they are, and as schedules."""
     for entry in built_in("augment", "label", "mix"):
-        for name, annotation in typing.get_type_hints(entry.function, include_extras=True).items():
-            default = entry.parameters[name].default if name in entry.parameters else ""
+        numbers, schedules = {}, {}
+        annotations = typing.get_type_hints(entry.function, include_extras=True)
+        for name, parameter in entry.parameters.items():
+            default = parameter.default
             default = default[-1] if isinstance(default, tuple) and default else default
             number = NUMBERS.get(name, NEEDED.get(name, default if type(default) in (int, float) else 1))
-            try:
-                if name in entry.parameters:
-                    yield pytest.param(
-                        entry,
-                        name,
-                        check_type(number, annotation, ""),
-                        check_type(constant(number), annotation, ""),
-                        id=f"{entry.name}.{name}",
-                    )
-            except ConfigError:
-                continue
+            with contextlib.suppress(ConfigError):
+                both = [check_type(value, annotations[name], "") for value in (number, constant(number))]
+                numbers[name], schedules[name] = both
+        if numbers:
+            yield pytest.param(entry, numbers, schedules, id=entry.name)
 
 
 def outcome(entry, arguments, is_traced):
@@ -89,9 +87,9 @@ def outcome(entry, arguments, is_traced):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("entry", "name", "number", "schedule"), list(cases()))
-def test_a_constant_schedule_gives_what_its_number_does(entry, name, number, schedule):
-    found, expected = outcome(entry, {name: schedule}, True), outcome(entry, {name: number}, False)
+@pytest.mark.parametrize(("entry", "numbers", "schedules"), list(cases()))
+def test_a_constant_schedule_gives_what_its_number_does(entry, numbers, schedules):
+    found, expected = outcome(entry, schedules, True), outcome(entry, numbers, False)
     for one, other in zip(tf.nest.flatten(found), tf.nest.flatten(expected), strict=True):
         if one.dtype == tf.string:
             assert one == other
