@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from ginfeed.compiler import graph_calls, program
 from ginfeed.compiler.program import Node, SymbolicTensor, Values
-from ginfeed.registry.core import jit
+from ginfeed.registry.core import jit, tracing
 
 _CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _TINY = 128  # values
@@ -118,7 +118,7 @@ def loop(nodes: Sequence[Node], wanted: Sequence[SymbolicTensor]) -> Callable[[V
             return program.fill(list(whole.outputs), values)
 
         specs = [x.spec if x.shared else tf.TensorSpec([count, *x.shape], x.dtype) for x in whole.inputs]
-        return tf.function(run, autograph=False) if whole.jit_blocker else jit.compiled(run, specs)
+        return tracing.traced(run) if whole.jit_blocker else jit.compiled(run, specs)
 
     def apply(values: Values, count: int) -> Values:
         if count == 1:  # XLA would unroll a loop of one and fuse it differently, which changes low bits

@@ -21,6 +21,7 @@ import tensorflow as tf
 from ginfeed.registry.codecs import file_parts, image_files, jpeg_scans
 from ginfeed.registry.codecs.byte_strings import length_of, part
 from ginfeed.registry.codecs.image_files import Dct, Opened
+from ginfeed.registry.core import tracing
 from ginfeed.registry.geometry.lazy_image import LazyImage
 from ginfeed.registry.geometry.transforms import Crop
 from ginfeed.registry.kernels.resample import Patch
@@ -116,7 +117,7 @@ class DiskCache:
             is_by_window = (opened.jpeg != b"") & (opened.orientation == 1)
             return self.name_of(data), is_by_window, pixels, _row_hashes(pixels)
 
-        return tf.function(decode, [tf.TensorSpec([], tf.string)], autograph=False)
+        return tracing.traced(decode, [tf.TensorSpec([], tf.string)])
 
 
 class CachedImage(NamedTuple):
@@ -131,7 +132,7 @@ class CachedImage(NamedTuple):
 
 def _not_inlined(function: Callable[..., _Result], signature: Sequence[object]) -> Callable[..., _Result]:
     """For what a JPEG's hit does not run. If it were inlined, each would pay for skipping its ops."""
-    return tf.function(function, signature, autograph=False, experimental_attributes={"_noinline": True})
+    return tracing.traced(function, signature, experimental_attributes={"_noinline": True})
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ginfeed.registry.codecs import exif, lost_pictures, pillow_calls, pillow_files, python_files, raw_pixels
 from ginfeed.registry.codecs.byte_strings import after, contains, ends_with, first_bytes, length_of, part
 from ginfeed.registry.codecs.pillow_files import MAX_PIXELS, TOO_LARGE
-from ginfeed.registry.core import cluster
+from ginfeed.registry.core import cluster, tracing
 from ginfeed.registry.core.tensor_types import IntLike
 from ginfeed.registry.kernels import native
 from ginfeed.registry.kernels.resample import Patch
@@ -169,7 +169,7 @@ def not_inlined(function: Callable[..., Result], *options: object) -> Callable[[
 @functools.cache
 def _traced(function: Callable[..., Result], options: tuple[object, ...], _: object) -> Callable[[tf.Tensor], Result]:
     signature, attributes = [tf.TensorSpec([], tf.string)], {"_noinline": True}
-    return tf.function(lambda x: function(x, *options), signature, autograph=False, experimental_attributes=attributes)
+    return tracing.traced(lambda x: function(x, *options), signature, experimental_attributes=attributes)
 
 
 def _open_raw_or_other(data: tf.Tensor, dct: Dct, apply_exif: bool, allows_dim: bool) -> Opened:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.core import cluster
+from ginfeed.registry.core import cluster, tracing
 
 _ALIGNMENT = 64
 
@@ -26,11 +26,10 @@ def call(function: Callable[..., object], arguments: Sequence[object], dtypes: S
         results = function(*values)
         return [_as_array(each) for each in results] if isinstance(results, tuple | list) else results
 
-    @tf.function(autograph=False)  # run eagerly, numpy_function would pass an array for the bytes
-    def traced() -> list[tf.Tensor]:
+    def in_graph() -> list[tf.Tensor]:
         return tf.nest.flatten(tf.numpy_function(in_python, arguments, dtypes, stateful=False))
 
-    return traced.get_concrete_function()()  # a plain call would warn of retracing
+    return tracing.traced(in_graph)()  # run eagerly, numpy_function would pass an array for the bytes
 
 
 def _as_array(result: object) -> object:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from ginfeed.registry.core import background, faults
+from ginfeed.registry.core import background, faults, tracing
 from ginfeed.registry.steps.source import Split, example_at
 
 SAMPLED = 8  # examples, unless they leave a doubt
@@ -126,7 +126,7 @@ class Samples:
     @functools.cached_property
     def _traced(self) -> Callable[[tf.Tensor], dict[str, tf.Tensor]]:
         """Several times as fast for each example, once it is traced."""
-        return tf.function(lambda index: example_at(self._split, index), autograph=False)  # type: ignore[arg-type]
+        return tracing.traced(lambda index: example_at(self._split, index))  # type: ignore[arg-type]
 
 
 def _spread(length: int) -> Iterator[int]:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ginfeed.compiler import row_metadata
 from ginfeed.compiler.step_runner import StepRunner
-from ginfeed.registry.core import faults
+from ginfeed.registry.core import faults, tracing
 from ginfeed.registry.core.errors import DataError
 from ginfeed.registry.core.fields import PER_PIXEL
 from ginfeed.registry.core.tensor_types import Example
@@ -28,7 +28,7 @@ class FrameChecker:
     def __init__(self, loader: SplitLoader) -> None:
         self._loader = loader
         self._fetch = reading.traced(functools.partial(example_at, loader.selection.split))
-        self._traced = tf.function(self._decode, autograph=False, reduce_retracing=True)
+        self._traced = tracing.traced(self._decode, reduce_retracing=True)
 
     def __call__(self, index: int) -> bytes:
         example = self._fetch(index)

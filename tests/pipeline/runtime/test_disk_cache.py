@@ -132,6 +132,13 @@ def test_the_stream_is_the_uncached_one_whatever_befalls_the_entries(root, monke
     service.refuse_local_parts(engine_of(cached).loader("train", True).stages.plan, {})
 
 
+def test_a_sample_of_many_pngs_gets_no_warning_of_retracing(caplog):
+    """Each is decoded op by op for its size, through a function that is made anew."""
+    source = ginfeed.from_arrays(train={"image": list(map(encoded, noise(8)))})
+    ginfeed.load(data=source, batch_size=1, bindings=DISK).info("train")
+    assert not caplog.messages
+
+
 def test_the_stream_takes_its_pixels_from_the_entries(tmp_path, root, monkeypatch):
     """The entries are forged, and come out white. That is so in a shard with raw images too, which stay as they are."""
     black = np.zeros([24, 32, 3], np.uint8)
