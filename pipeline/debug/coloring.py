@@ -30,9 +30,7 @@ def of_image(name: str, image: np.ndarray, legend: Legend) -> list[Colored]:
     titles = [name]
     if legend.joined and count > legend.bands and count % legend.bands == 0:
         views = [f"view {number}" + (f", {name}" if name != "image" else "") for number in range(count // legend.bands)]
-        titles = (
-            views if legend.joined == "views" else [("prev_" if number else "") + name for number in range(len(views))]
-        )
+        titles = views if legend.joined == "views" else ["prev_" * number + name for number in range(len(views))]
     parts = []
     for title, whole in zip(titles, np.split(values, len(titles), 2), strict=True):
         for part_title, part in _in_threes(title, whole):
