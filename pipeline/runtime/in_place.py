@@ -43,10 +43,8 @@ def map_rows(
         _, done, lists = tf.while_loop(lambda row, *_: row < stop, one_row, state, parallel_iterations=1)
         return [done, *(rows.stack() for rows in lists)]
 
-    buffers, starts = (
-        [_new_batch(symbol, count, step, values) for symbol in written],
-        tf.constant([*range(0, count, size)]),
-    )
+    buffers = [_new_batch(symbol, count, step, values) for symbol in written]
+    starts = tf.constant([*range(0, count, size)])
     done, *stacks = graph_calls.in_parallel(chunk, starts, program.fill(inputs, values), buffers)
     values = values | {symbol: _finished(buffer, done) for symbol, buffer in zip(written, buffers, strict=True)}
     for symbol, stack in zip(listed, stacks, strict=True):

@@ -79,11 +79,8 @@ class Transformer:
 
     def _traced(self, plan: Plan) -> _Run:
         """The stages of a stream on one row, so that it gets the same bits."""
-        stages, constants, fields = (
-            Stages(plan, lambda *_: {}),
-            self._planning.constants(plan),
-            self._planning.fields(plan),
-        )
+        stages = Stages(plan, lambda *_: {})
+        constants, fields = self._planning.constants(plan), self._planning.fields(plan)
         symbols = [*constants, *plan.row.values()]
 
         def in_a_loop(loop: Callable[[Values], Values], row: Values) -> Values:

@@ -68,8 +68,9 @@ class Stages:
 
 def _takes_batches(node: program.Node, plan: Plan) -> bool:
     """Whether a step has a function for all rows at once, and no other node waits for it."""
-    is_read = any(set(node.outputs) & set(other.inputs) for other in plan.nodes)
-    return node.name in plan.state.for_batches and [x.shape.rank for x in node.inputs] == [0] and not is_read
+    if node.name not in plan.state.for_batches or [x.shape.rank for x in node.inputs] != [0]:
+        return False
+    return not any(set(node.outputs) & set(other.inputs) for other in plan.nodes)
 
 
 class Stream:

@@ -62,10 +62,8 @@ def cutmix(group: Example, ctx: Context, *, alpha: Positive = 1.0, per: Literal[
     ratio = tf.sqrt(1 - ctx.beta("share", alpha, shape=axes))[..., None]
 
     def span(name: str, side: IntLike) -> tf.Tensor:
-        half, centre = (
-            tf.cast(ratio * tf.cast(side, tf.float32), tf.int32) // 2,
-            ctx.integer(name, 0, side, axes)[..., None],
-        )
+        half = tf.cast(ratio * tf.cast(side, tf.float32), tf.int32) // 2
+        centre = ctx.integer(name, 0, side, axes)[..., None]
         return (tf.range(side) >= centre - half) & (tf.range(side) < centre + half)
 
     rows, columns = map(span, ("centre_y", "centre_x"), image_size(image))

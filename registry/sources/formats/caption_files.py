@@ -49,7 +49,7 @@ def as_choices(texts: Sequence[Sequence[str]]) -> np.ndarray:
 
 
 def _lines(path: str) -> list[str]:
-    lines = [line.strip() for line in storage.read_lines(path) if line.strip()]
+    lines = [line for line in storage.read_lines(path) if line]
     if len(lines) > MAX_CHOICES:
         raise DataError(f"{path} has {len(lines):,} captions, and the limit is {MAX_CHOICES:,}. Is it the right file?")
     return lines
